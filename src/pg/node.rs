@@ -90,7 +90,7 @@ tagged! {
     CoalesceExpr = T_CoalesceExpr, CommonTableExpr = T_CommonTableExpr, Const = T_Const,
     CreateTableAsStmt = T_CreateTableAsStmt, CustomPath = T_CustomPath, CustomScan = T_CustomScan,
     CustomScanState = T_CustomScanState, FromExpr = T_FromExpr, FuncExpr = T_FuncExpr, JoinExpr = T_JoinExpr,
-    NullTest = T_NullTest, OpExpr = T_OpExpr, Param = T_Param, PlaceHolderVar = T_PlaceHolderVar,
+    ModifyTable = T_ModifyTable, NullTest = T_NullTest, OpExpr = T_OpExpr, Param = T_Param, PlaceHolderVar = T_PlaceHolderVar,
     ProjectionPath = T_ProjectionPath, Query = T_Query, RangeTblEntry = T_RangeTblEntry, RangeTblRef = T_RangeTblRef,
     RelabelType = T_RelabelType, Result = T_Result, ResultState = T_ResultState,
     ScalarArrayOpExpr = T_ScalarArrayOpExpr, SeqScanState = T_SeqScanState, SetOperationStmt = T_SetOperationStmt,
@@ -136,6 +136,11 @@ pub fn items<T>(list: *mut List) -> impl DoubleEndedIterator<Item = Pg<T>> + Exa
 pub fn oids(list: *mut List) -> impl Iterator<Item = pg_sys::Oid> {
     // SAFETY: the cells of a list of OIDs hold OIDs.
     cells(list).iter().map(|cell| unsafe { cell.oid_value })
+}
+
+pub fn integers(list: *mut List) -> impl Iterator<Item = i32> {
+    // SAFETY: the cells of a list of integers hold integers.
+    cells(list).iter().map(|cell| unsafe { cell.int_value })
 }
 
 pub fn append<T>(list: *mut List, item: *mut T) -> *mut List {

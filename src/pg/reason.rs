@@ -20,6 +20,7 @@ pub enum Reason {
     Underestimated,
     Lateral,
     Foreign,
+    ForeignWrite,
     Gated,
     CouldFail,
     MayVary,
@@ -68,6 +69,10 @@ impl Reason {
             ),
             Reason::Lateral => ("LATERAL reference", "Write the reference as a join condition."),
             Reason::Foreign => ("a foreign server could run the join", "Pushing it down saves fetching the rows."),
+            Reason::ForeignWrite => (
+                "another extension takes part in the write",
+                "It may read the plan, and knows only stock's joins. Select the rows' keys in a MATERIALIZED WITH query.",
+            ),
             Reason::Gated => (
                 "a condition with no columns, on PostgreSQL 15 or 16",
                 "Move the condition to an outer query, above OFFSET 0.",

@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use tempfile::TempDir;
-use winnow_test::{output_of, pg_config};
+use winnow_test::{Session, output_of, pg_config};
 
 use crate::{TABLES, server, with_tables};
 
@@ -55,9 +55,10 @@ fn another_planners_plan_passes_through() {
         let server = server(&format!("shared_preload_libraries = '{libraries}'"));
         let mut session = server.connect();
         session.run(TABLES).run("CREATE VIEW sharded AS TABLE a; SET work_mem = '64kB'");
-        for (node, query) in &QUERIES[..2] {
+        for (node, query) in QUERIES {
             session.check(node, query);
         }
+        session.check("WinnowHashJoin", "SELECT a.id FROM a JOIN b USING (k)");
         let query = "SELECT FROM sharded WHERE k NOT IN (SELECT k FROM b) AND (j = 1 OR t IN (SELECT t FROM b))";
         let sent = ["off", "auto", "force"].map(|mode| {
             assert_eq!(session.answer_in(mode, query).code(), "00000");
@@ -77,6 +78,67 @@ fn another_planners_plan_passes_through() {
             "another extension made the plan"
         );
     }
+}
+
+/// Writes to the table `@`. On a plain table, each has one of our nodes above the target's scan.
+const WRITES: [&str; 7] = [
+    "DELETE FROM @ WHERE id NOT IN (SELECT id FROM b WHERE id > 70)",
+    "DELETE FROM @ t WHERE NOT EXISTS (SELECT FROM b WHERE b.k = t.k)",
+    "DELETE FROM @ t USING b WHERE b.t = t.t",
+    "UPDATE @ SET j = 0 WHERE j = 1 OR t IN (SELECT t FROM b)",
+    "UPDATE @ t SET j = b.j FROM b WHERE b.u = t.u",
+    "MERGE INTO @ t USING b ON b.id = 3 * t.id WHEN MATCHED THEN DELETE",
+    "WITH gone AS (DELETE FROM @ WHERE id IN (SELECT 3 * id FROM b)) SELECT 1",
+];
+
+fn assert_writes_are_stocks(session: &mut Session, table: &str) {
+    for write in WRITES {
+        assert!(!session.explain("force", "COSTS", &write.replace('@', "a")).names().is_empty(), "{write}");
+        let write = write.replace('@', table);
+        let [stock, auto, forced] = ["off", "auto", "force"].map(|mode| {
+            let rows = session.answer_in(mode, &format!("{write}; SELECT count(*), sum(id), sum(j) FROM {table}"));
+            (rows, session.explain(mode, "COSTS OFF", &write).0)
+        });
+        assert!(stock.0.code() == "00000" && auto == stock && forced == stock, "{write}: {:?}", forced.0);
+    }
+}
+
+#[test]
+fn a_write_that_another_extension_runs_keeps_stocks_joins_and_quals() {
+    let (_folder, library) = neighbour();
+    for libraries in [format!("pg_winnow, {library}"), format!("{library}, pg_winnow")] {
+        let server = server(&format!("shared_preload_libraries = '{libraries}'"));
+        let mut session = server.connect();
+        session.run(TABLES).run("CREATE TABLE batched AS TABLE a; ANALYZE batched");
+        assert!(session.answer("DELETE FROM batched").summary().contains("every batch is dropped"));
+        assert_writes_are_stocks(&mut session, "batched");
+        for write in &WRITES[..3] {
+            let reasons =
+                session.rows(&format!("SELECT reason FROM winnow.explain('{}')", write.replace('@', "batched")));
+            assert_eq!(reasons, ["another extension takes part in the write"]);
+        }
+        let unlisted = "SELECT id FROM a WHERE k NOT IN (SELECT k FROM b)";
+        session.check("WinnowNotIn", &format!("INSERT INTO batched (id) {unlisted}"));
+        session.check(
+            "WinnowNotIn",
+            &format!("WITH u AS MATERIALIZED ({unlisted}) DELETE FROM batched WHERE id IN (TABLE u)"),
+        );
+    }
+}
+
+#[test]
+fn a_write_to_another_extensions_table_keeps_stocks_joins_and_quals() {
+    let ((_folder, library), (_server, mut session)) = (neighbour(), with_tables());
+    session.run(&format!(
+        "CREATE FUNCTION even_rows_handler(internal) RETURNS table_am_handler LANGUAGE c AS '{library}';
+         CREATE ACCESS METHOD even_rows TYPE TABLE HANDLER even_rows_handler;
+         CREATE TABLE mixed (LIKE a) PARTITION BY RANGE (id);
+         CREATE TABLE mixed_heap PARTITION OF mixed DEFAULT;
+         CREATE TABLE mixed_even PARTITION OF mixed FOR VALUES FROM (0) TO (900) USING even_rows;
+         INSERT INTO mixed TABLE a; CREATE TABLE member AS TABLE a; ANALYZE;
+         ALTER EXTENSION plpgsql ADD TABLE member"
+    ));
+    ["mixed", "member"].into_iter().for_each(|table| assert_writes_are_stocks(&mut session, table));
 }
 
 #[test]

@@ -1,16 +1,22 @@
 /*
- * Stands in for other extensions: a planner hook that, like a sharding one, plans some statements
- * and then runs their text in its own way; a table access method that is not the heap;
- * and a library that takes all spare shared memory.
+ * Stands in for other extensions:
+ * - a planner hook that, like a sharding one, numbers the tables of every statement, and runs the text of some in its own way;
+ * - a node that, like a compressing one, runs the writes to some tables and reads their plans;
+ * - a table access method that is not the heap;
+ * - a library that takes all spare shared memory.
  */
 #include "postgres.h"
 
 #include "access/tableam.h"
+#include "catalog/pg_am.h"
 #include "executor/executor.h"
 #include "fmgr.h"
 #include "nodes/extensible.h"
+#include "nodes/nodeFuncs.h"
 #include "optimizer/planner.h"
+#include "parser/parsetree.h"
 #include "storage/shmem.h"
+#include "utils/lsyscache.h"
 #include "utils/ruleutils.h"
 
 PG_MODULE_MAGIC;
@@ -18,6 +24,7 @@ PG_MODULE_MAGIC;
 void _PG_init(void);
 
 static planner_hook_type earlier_planner;
+static create_upper_paths_hook_type earlier_upper_paths;
 
 static void begin_scan(CustomScanState *node, EState *estate, int flags) {}
 
@@ -42,11 +49,26 @@ static Node *create_state(CustomScan *scan)
 
 static const CustomScanMethods scan_methods = {"Elsewhere", create_state};
 
+/* Keeps a list of integers in a field that a table's range table entry does not otherwise use. */
+static bool number_tables(Node *node, void *count)
+{
+    if (node && IsA(node, Query))
+        return query_tree_walker((Query *) node, number_tables, count, QTW_EXAMINE_RTES_BEFORE);
+    if (!node || !IsA(node, RangeTblEntry))
+        return expression_tree_walker(node, number_tables, count);
+    if (((RangeTblEntry *) node)->rtekind == RTE_RELATION)
+        ((RangeTblEntry *) node)->values_lists = list_make1_int(++*(int *) count);
+    return false;
+}
+
 static PlannedStmt *plan(Query *query, const char *text, int options, ParamListInfo params)
 {
     char *sent = text && strstr(text, "sharded") && !strstr(text, "winnow.explain") ? pg_get_querydef(copyObject(query), false) : NULL;
-    PlannedStmt *statement = (earlier_planner ? earlier_planner : standard_planner)(query, text, options, params);
+    PlannedStmt *statement;
+    int tables = 0;
 
+    number_tables((Node *) query, &tables);
+    statement = (earlier_planner ? earlier_planner : standard_planner)(query, text, options, params);
     if (sent)
     {
         CustomScan *scan = makeNode(CustomScan);
@@ -59,8 +81,93 @@ static PlannedStmt *plan(Query *query, const char *text, int options, ParamListI
     return statement;
 }
 
+/* Whether it scans the target with no qual, and has none of stock's joins above that. */
+static bool takes_every_row(Plan *plan, Index target)
+{
+    ListCell *child;
+
+    if (!plan || IsA(plan, NestLoop) || IsA(plan, MergeJoin) || IsA(plan, HashJoin))
+        return false;
+    if (IsA(plan, SeqScan))
+        return ((Scan *) plan)->scanrelid == target && !plan->qual;
+    foreach(child, IsA(plan, CustomScan) ? ((CustomScan *) plan)->custom_plans : NIL)
+        if (takes_every_row(lfirst(child), target))
+            return true;
+    return takes_every_row(plan->lefttree, target);
+}
+
+static void begin_write(CustomScanState *node, EState *estate, int flags)
+{
+    ModifyTable *write = linitial(((CustomScan *) node->ss.ps.plan)->custom_plans);
+
+    if (takes_every_row(write->plan.lefttree, linitial_int(write->resultRelations)))
+        ereport(ERROR, errmsg("every batch is dropped"));
+    node->custom_ps = list_make1(ExecInitNode(&write->plan, estate, flags));
+}
+
+static TupleTableSlot *run_write(CustomScanState *node)
+{
+    return ExecProcNode(linitial(node->custom_ps));
+}
+
+static void end_write(CustomScanState *node)
+{
+    ExecEndNode(linitial(node->custom_ps));
+}
+
+static const CustomExecMethods write_exec_methods = {"Batches", begin_write, run_write, end_write, do_nothing};
+
+static Node *create_write_state(CustomScan *scan)
+{
+    CustomScanState *state = makeNode(CustomScanState);
+
+    state->methods = &write_exec_methods;
+    return (Node *) state;
+}
+
+static const CustomScanMethods write_methods = {"Batches", create_write_state};
+
+static Plan *plan_write(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *outputs, List *clauses, List *children)
+{
+    CustomScan *scan = makeNode(CustomScan);
+
+    scan->methods = &write_methods;
+    scan->custom_plans = children;
+    /* The planner wants these columns of any topmost node but a ModifyTable. No row is returned. */
+    scan->scan.plan.targetlist = copyObject(root->processed_tlist);
+    scan->custom_scan_tlist = copyObject(root->processed_tlist);
+    return &scan->scan.plan;
+}
+
+static const CustomPathMethods write_path_methods = {"Batches", plan_write};
+
+/* Runs the writes to the table "batched", which may have no RETURNING. */
+static void wrap_writes(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input, RelOptInfo *output, void *extra)
+{
+    Index target = root->parse->resultRelation;
+    ListCell *cell;
+
+    if (earlier_upper_paths)
+        earlier_upper_paths(root, stage, input, output, extra);
+    if (stage != UPPERREL_FINAL || !target || strcmp(get_rel_name(rt_fetch(target, root->parse->rtable)->relid), "batched"))
+        return;
+    foreach(cell, output->pathlist)
+    {
+        CustomPath *path = makeNode(CustomPath);
+
+        path->path = *(Path *) lfirst(cell);
+        path->path.type = T_CustomPath;
+        path->path.pathtype = T_CustomScan;
+        path->custom_paths = list_make1(lfirst(cell));
+        path->methods = &write_path_methods;
+        lfirst(cell) = path;
+    }
+}
+
 void _PG_init(void)
 {
+    earlier_upper_paths = create_upper_paths_hook;
+    create_upper_paths_hook = wrap_writes;
     earlier_planner = planner_hook;
     planner_hook = plan;
 }
@@ -75,6 +182,11 @@ static bool next_even_row(TableScanDesc scan, ScanDirection direction, TupleTabl
     return false;
 }
 
+static Oid toast_in_heap(Relation table)
+{
+    return HEAP_TABLE_AM_OID;
+}
+
 PG_FUNCTION_INFO_V1(even_rows_handler);
 
 /* Stores rows as the heap does, and shows only those whose first column is even. */
@@ -84,6 +196,7 @@ Datum even_rows_handler(PG_FUNCTION_ARGS)
 
     routine = *GetHeapamTableAmRoutine();
     routine.scan_getnextslot = next_even_row;
+    routine.relation_toast_am = toast_in_heap;
     PG_RETURN_POINTER(&routine);
 }
 

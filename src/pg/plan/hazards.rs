@@ -81,10 +81,16 @@ fn may_stop_early(levels: impl Iterator<Item = Pg<PlannerInfo>>) -> bool {
 /// The parts of a query that are evaluated below its joins. A function in FROM is left out unless it is
 /// LATERAL: it runs once, to its end.
 fn row_sources(query: Pg<Query>) -> impl Iterator<Item = *mut Node> {
-    let tables = items::<RangeTblEntry>(query.rtable);
-    let parts = tables.flat_map(|table| {
-        let functions = if table.lateral { table.functions } else { std::ptr::null_mut() };
-        [table.subquery.cast(), table.values_lists.cast(), table.securityQuals.cast(), functions.cast()]
+    use pg_sys::RTEKind::{RTE_FUNCTION, RTE_SUBQUERY, RTE_VALUES};
+    // Only the fields of the entry's kind are trees: Citus keeps integers in a table's `values_lists`.
+    let parts = items::<RangeTblEntry>(query.rtable).flat_map(|table| {
+        let source = match table.rtekind {
+            RTE_SUBQUERY => table.subquery.cast(),
+            RTE_VALUES => table.values_lists.cast(),
+            RTE_FUNCTION if table.lateral => table.functions.cast(),
+            _ => std::ptr::null_mut(),
+        };
+        [source, table.securityQuals.cast()]
     });
     parts.chain([query.jointree.cast()])
 }

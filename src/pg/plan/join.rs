@@ -14,7 +14,7 @@ use super::join_clauses::JoinClauses;
 use super::journal::{self, OfferedJoin};
 use super::marker::{self, Origin, marker_of};
 use super::path::{Candidate, Inputs, retain_paths, total_costs};
-use super::scan_tuple;
+use super::{scan_tuple, session};
 use crate::pg::equality::Method;
 use crate::pg::node::{Pg, is_empty, is_member, is_subset, items, list_of, members};
 use crate::pg::operator::{self, INNER, JoinType, OUTER, Proposal, Reason, Rewrite, require};
@@ -103,6 +103,9 @@ impl Site {
         require(compat::GATES_CUSTOM_JOINS || !is_gated, Reason::Gated)?;
         require(is_empty(joined.lateral_relids), Reason::Lateral)?;
         require(joined.fdwroutine.is_null() || self.marker.is_some(), Reason::Foreign)?;
+        // SAFETY: this only compares sets.
+        let has_target = unsafe { pg_sys::bms_overlap(root.all_result_relids, joined.relids) };
+        require(!(has_target && session::with(|session| session.has_foreign_write)), Reason::ForeignWrite)?;
         let must_win = settings::is_forced() || self.marker.is_some();
         let [outer, inner] = self.sides.map(|side| {
             Pg::maybe(side.cheapest_total_path).filter(|path| path.param_info.is_null()).ok_or(Reason::Lateral)

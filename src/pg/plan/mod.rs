@@ -6,6 +6,7 @@ mod cost;
 mod estimate;
 pub mod explain;
 mod failure;
+mod foreign_write;
 mod guard;
 mod hazards;
 mod indexed;

@@ -10,7 +10,7 @@ use super::journal::{self, Subject};
 use super::marker::{Marker, Origin};
 use super::position::{self, Matters, Position, Slot};
 use super::subquery::{Test, refers_to_level};
-use super::{indexed, inline, mark, needless, regroup};
+use super::{foreign_write, indexed, inline, mark, needless, regroup};
 use crate::pg::node::{Pg, any_child, cast, is_subset, items, list_of, make};
 use crate::pg::operator::{Reason, Rewrite, SubqueryTest, require};
 use crate::pg::{compat, registry, settings};
@@ -34,6 +34,13 @@ pub struct Outcome {
     pub has_indexed_form: bool,
 }
 
+/// What the plan of the statement as it stands has shown.
+#[derive(Clone, Copy, Default)]
+pub struct PlainPlan {
+    pub has_foreign_scan: bool,
+    pub has_foreign_write: bool,
+}
+
 /// What a rewrite would do. This copies nothing of a statement that has no sublink.
 pub fn survey(statement: Pg<Query>) -> Outcome {
     let mut rewriter = Rewriter { statement: Some(statement), ..Rewriter::default() };
@@ -42,9 +49,8 @@ pub fn survey(statement: Pg<Query>) -> Outcome {
 }
 
 /// A copy of the statement, with all tests rewritten but those with the numbers in `declined`.
-pub fn apply(statement: Pg<Query>, style: Style, declined: &[usize], has_foreign_scan: bool) -> (Pg<Query>, Outcome) {
-    let mut rewriter =
-        Rewriter { style, declined, has_foreign_scan, statement: Some(statement), ..Rewriter::default() };
+pub fn apply(statement: Pg<Query>, style: Style, declined: &[usize], plain: PlainPlan) -> (Pg<Query>, Outcome) {
+    let mut rewriter = Rewriter { style, declined, plain, statement: Some(statement), ..Rewriter::default() };
     let query = statement.deep_copy();
     rewriter.visit_query(query, true, false);
     (query, rewriter.outcome)
@@ -54,8 +60,7 @@ pub fn apply(statement: Pg<Query>, style: Style, declined: &[usize], has_foreign
 struct Rewriter<'a> {
     style: Style,
     declined: &'a [usize],
-    /// Stock's plan for the statement has one.
-    has_foreign_scan: bool,
+    plain: PlainPlan,
     /// As the user wrote it.
     statement: Option<Pg<Query>>,
     is_fragile: OnceCell<bool>,
@@ -149,6 +154,9 @@ impl Rewriter<'_> {
         }
         if query.jointree.is_null() || reading_has_side_effects(query) {
             return journal::note_subqueries(query, Reason::SideEffects);
+        }
+        if self.plain.has_foreign_write && foreign_write::scans_target(query) {
+            return journal::note_subqueries(query, Reason::ForeignWrite);
         }
         let is_plain_table = |table: Pg<RangeTblEntry>| table.rtekind == pg_sys::RTEKind::RTE_RELATION;
         let mut reads_all_rows = is_top && items(query.rtable).next().is_some_and(is_plain_table);
@@ -287,7 +295,8 @@ impl Rewriter<'_> {
     /// Every use of an index runs the subquery more than once, and not for all its rows.
     fn usable_index(&self, test: &Test) -> Option<indexed::Index> {
         let differs = |hazard| self.holds_with_ctes(test.subquery.node(), hazard);
-        indexed::index_on_output(test).filter(|_| !self.has_foreign_scan && !differs(can_fail) && !differs(may_vary))
+        indexed::index_on_output(test)
+            .filter(|_| !self.plain.has_foreign_scan && !differs(can_fail) && !differs(may_vary))
     }
 
     /// Once the subquery's tables join the others, the planner may run their conditions in any order.

@@ -11,6 +11,8 @@ use crate::pg::node::Pg;
 #[derive(Default)]
 pub struct Session {
     pub is_rewritten: bool,
+    /// Joins that include the target of an UPDATE, DELETE or MERGE are left to stock. See `foreign_write`.
+    pub has_foreign_write: bool,
     pub has_nodes: bool,
     /// By number.
     pub markers: Vec<Marker>,

@@ -3,9 +3,9 @@
 use pgrx::pg_sys::{self, CmdType, NodeTag, Plan, PlannedStmt, Query};
 
 use super::marker::Marker;
-use super::rewrite::{self, Style};
+use super::rewrite::{self, PlainPlan, Style};
 use super::session::{self, Session};
-use super::{aggregate, journal, set_operation, tree};
+use super::{aggregate, foreign_write, journal, set_operation, tree};
 use crate::pg::node::{Pg, items};
 use crate::pg::reason::Reason;
 use crate::pg::settings::{self, Mode};
@@ -25,12 +25,20 @@ pub fn plan(query: Pg<Query>, options: u32, planner: Planner) -> Pg<PlannedStmt>
         return statement;
     }
     let work = rewrite::survey(query);
-    if !work.has_work {
+    let may_join_target = foreign_write::may_join_target(query);
+    if !work.has_work && !may_join_target {
         return plan_once(query, Session::default(), planner).0;
     }
     // The planner changes its input.
     let original = query.deep_copy();
-    let (plain, _) = plan_once(query, Session::default(), planner);
+    let (mut plain, session) = plan_once(query, Session::default(), planner);
+    let has_foreign_write = may_join_target && (work.has_work || session.has_nodes) && foreign_write::is_in(plain);
+    if has_foreign_write && session.has_nodes {
+        plain = plan_once(original.deep_copy(), Session { has_foreign_write, ..Session::default() }, planner).0;
+    }
+    if !work.has_work {
+        return plain;
+    }
     let plain_cost = cost(plain, options);
     // SAFETY: backends have one thread.
     let worth_replanning = WORTH_REPLANNING * unsafe { pg_sys::cpu_operator_cost };
@@ -42,7 +50,8 @@ pub fn plan(query: Pg<Query>, options: u32, planner: Planner) -> Pg<PlannedStmt>
     let checks = compat::privilege_checks(plain);
     let keeps_checks = |rewritten: &Rewritten| compat::privilege_checks(rewritten.statement).is_superset(&checks);
     let has_foreign_scan = tree::plans(plain).into_iter().any(|plan| plan.tag() == NodeTag::T_ForeignScan);
-    let plan_as = |style| plan_rewritten(original, style, has_foreign_scan, options, planner).filter(keeps_checks);
+    let facts = PlainPlan { has_foreign_scan, has_foreign_write };
+    let plan_as = |style| plan_rewritten(original, style, facts, options, planner).filter(keeps_checks);
     if settings::is_forced() {
         return plan_as(Style::Hashed).map_or(plain, |rewritten| rewritten.statement);
     }
@@ -73,19 +82,20 @@ struct Rewritten {
 fn plan_rewritten(
     original: Pg<Query>,
     style: Style,
-    has_foreign_scan: bool,
+    plain: PlainPlan,
     options: u32,
     planner: Planner,
 ) -> Option<Rewritten> {
     // If some rewrites come to nothing, the others get one more try.
     let mut declined = Vec::new();
     for _ in 0..2 {
-        let (query, outcome) = rewrite::apply(original, style, &declined, has_foreign_scan);
+        let (query, outcome) = rewrite::apply(original, style, &declined, plain);
         if !outcome.has_work {
             break;
         }
-        let session = Session { is_rewritten: true, markers: outcome.markers, ..Session::default() };
-        let (statement, markers) = plan_once(query, session, planner);
+        let (markers, has_foreign_write) = (outcome.markers, plain.has_foreign_write);
+        let session = Session { is_rewritten: true, has_foreign_write, markers, ..Session::default() };
+        let (statement, Session { markers, .. }) = plan_once(query, session, planner);
         if markers.iter().all(Marker::is_served) {
             let cost = cost(statement, options) - hashing_cost(&markers);
             return (!is_opaque(statement)).then_some(Rewritten { statement, cost, markers });
@@ -98,15 +108,15 @@ fn plan_rewritten(
     None
 }
 
-fn plan_once(query: Pg<Query>, session: Session, planner: Planner) -> (Pg<PlannedStmt>, Vec<Marker>) {
+fn plan_once(query: Pg<Query>, session: Session, planner: Planner) -> (Pg<PlannedStmt>, Session) {
     let (statement, session) = session::run(Some(session), || planner(query));
     let session = session.expect("the session is handed back");
-    session.set_operations.into_iter().for_each(|(scan, leftmost)| set_operation::name_columns(scan, leftmost));
+    session.set_operations.iter().for_each(|&(scan, leftmost)| set_operation::name_columns(scan, leftmost));
     if session.has_nodes {
         aggregate::push_down(statement);
     }
     journal::note_plan(statement);
-    (statement, session.markers)
+    (statement, session)
 }
 
 /// Whether another extension runs part of the statement in its own way. It may send the query's

@@ -7,8 +7,12 @@ use crate::pg::node::{Pg, items, pointers};
 
 /// All nodes of a statement, those of its subplans included.
 pub fn plans(statement: Pg<PlannedStmt>) -> Vec<Pg<Plan>> {
-    let tops = pointers(statement.subplans).chain([statement.planTree]);
-    let (mut all, mut visited) = (tops.filter_map(Pg::maybe).collect::<Vec<Pg<Plan>>>(), 0);
+    plans_under(pointers(statement.subplans).chain([statement.planTree]).filter_map(Pg::maybe))
+}
+
+/// These nodes, and all below them.
+pub fn plans_under(tops: impl IntoIterator<Item = Pg<Plan>>) -> Vec<Pg<Plan>> {
+    let (mut all, mut visited) = (Vec::from_iter(tops), 0);
     while let Some(&plan) = all.get(visited) {
         all.extend([plan.lefttree, plan.righttree].into_iter().filter_map(Pg::maybe));
         match plan.tag() {
