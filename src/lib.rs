@@ -1,9 +1,11 @@
 //! pg_winnow: parallel, memory-bounded hash joins for PostgreSQL. See docs/architecture.md.
 
+#![feature(alloc_error_hook)]
+
 mod ops;
 mod pg;
 
-use pgrx::prelude::*;
+use pgrx::extension_sql_file;
 
 use pg::operator::Operator;
 
@@ -14,7 +16,7 @@ extension_sql_file!("../sql/pg_winnow.sql", bootstrap);
 static OPERATORS: &[&dyn Operator] =
     &[&ops::not_in::NotIn, &ops::semi_join::SemiJoin, &ops::set_op::SetOp, &ops::hash_join::HashJoin, &ops::mark::Mark];
 
-#[pg_guard]
+#[unsafe(no_mangle)]
 pub extern "C-unwind" fn _PG_init() {
     pg::install(OPERATORS);
 }

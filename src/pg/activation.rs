@@ -6,6 +6,7 @@ use std::ffi::c_int;
 use pgrx::pg_sys;
 
 use super::node::Pg;
+use super::sys;
 
 thread_local! {
     static LOADED_BY: Cell<&'static str> = const { Cell::new("") };
@@ -23,7 +24,7 @@ pub fn watch() {
     LOADED_BY.set(current_loader());
     let cache = pg_sys::SysCacheIdentifier::NAMESPACEOID as c_int;
     // SAFETY: registering reads no catalog, and the callback cannot fail.
-    unsafe { pg_sys::CacheRegisterSyscacheCallback(cache, Some(forget), 0.into()) }
+    unsafe { sys::CacheRegisterSyscacheCallback(cache, Some(forget), 0.into()) }
 }
 
 fn current_loader() -> &'static str {
@@ -47,7 +48,7 @@ pub fn is_created() -> bool {
     IS_CREATED.get().unwrap_or_else(|| {
         let before = INVALIDATIONS.get();
         // SAFETY: the planner runs in a transaction.
-        let is_created = unsafe { pg_sys::get_extension_oid(c"pg_winnow".as_ptr(), true) } != pg_sys::InvalidOid;
+        let is_created = unsafe { sys::get_extension_oid(c"pg_winnow".as_ptr(), true) } != pg_sys::InvalidOid;
         IS_CREATED.set((INVALIDATIONS.get() == before).then_some(is_created));
         is_created
     })

@@ -1,11 +1,13 @@
 //! Every difference between PostgreSQL 15, 16, 17 and 18.
 
 use std::collections::BTreeSet;
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 
 use pgrx::pg_sys::{self, Bitmapset, JoinType, List, Node, Path};
 
+use super::error::guard;
 use super::node::{Pg, items, members};
+use super::sys::guarded;
 
 /// Whether the planner calls this join with the sides of the query exchanged.
 pub fn is_reversed(join_type: JoinType::Type) -> bool {
@@ -91,9 +93,9 @@ pub fn check_table_privileges(statement: Pg<pg_sys::PlannedStmt>) {
     // SAFETY: the statement is complete.
     unsafe {
         #[cfg(feature = "pg15")]
-        pg_sys::ExecCheckRTPerms(statement.rtable, true);
+        ExecCheckRTPerms(statement.rtable, true);
         #[cfg(not(feature = "pg15"))]
-        pg_sys::ExecCheckPermissions(statement.rtable, statement.permInfos, true);
+        ExecCheckPermissions(statement.rtable, statement.permInfos, true);
     }
 }
 
@@ -114,13 +116,25 @@ pub fn privilege_checks(statement: Pg<pg_sys::PlannedStmt>) -> BTreeSet<([u32; 2
 /// The table must be locked. Virtual generated columns came with 18.
 pub fn has_virtual_columns(_table: pg_sys::Oid) -> bool {
     #[cfg(feature = "pg18")]
-    // SAFETY: the relation stays open while its descriptor is read.
-    return unsafe {
-        let relation = pgrx::PgRelation::open(_table);
-        Pg::maybe((*relation.rd_att).constr).is_some_and(|constraints| constraints.has_generated_virtual)
-    };
+    return super::node::with_relation(_table, pg_sys::NoLock as i32, |relation| {
+        Pg::maybe(Pg::of(relation.rd_att).constr).is_some_and(|constraints| constraints.has_generated_virtual)
+    });
     #[cfg(not(feature = "pg18"))]
     false
+}
+
+/// The columns of a row type, dropped ones included.
+pub fn attributes(descriptor: Pg<pg_sys::TupleDescData>) -> impl Iterator<Item = Pg<pg_sys::FormData_pg_attribute>> {
+    let count = descriptor.natts as usize;
+    // SAFETY: the array follows the descriptor. From 18 on an array of compact forms comes between.
+    let first: *mut pg_sys::FormData_pg_attribute = unsafe {
+        #[cfg(feature = "pg18")]
+        let first = (&raw mut (*descriptor.raw()).compact_attrs).cast::<pg_sys::CompactAttribute>().add(count).cast();
+        #[cfg(not(feature = "pg18"))]
+        let first = (&raw mut (*descriptor.raw()).attrs).cast();
+        first
+    };
+    (0..count).map(move |index| Pg::of(first.wrapping_add(index)))
 }
 
 /// From 18 on, a grouped query's outputs only refer to its keys, which are in this list.
@@ -142,7 +156,7 @@ pub fn ungrouped(_query: Pg<pg_sys::Query>, tree: *mut pg_sys::Node) -> *mut pg_
     #[cfg(feature = "pg18")]
     if _query.hasGroupRTE {
         // SAFETY: this only allocates.
-        return unsafe { pg_sys::flatten_group_exprs(std::ptr::null_mut(), _query.raw(), tree) };
+        return unsafe { flatten_group_exprs(std::ptr::null_mut(), _query.raw(), tree) };
     }
     tree
 }
@@ -175,9 +189,9 @@ pub fn write_file(file: pg_sys::File, data: &[u8], offset: u64, wait_event: u32)
     // SAFETY: the call reads no more than the slice.
     unsafe {
         #[cfg(any(feature = "pg15", feature = "pg16"))]
-        return pg_sys::FileWrite(file, data.as_ptr() as _, data.len() as _, offset as _, wait_event) as isize;
+        return FileWrite(file, data.as_ptr() as _, data.len() as _, offset as _, wait_event) as isize;
         #[cfg(any(feature = "pg17", feature = "pg18"))]
-        pg_sys::FileWriteV(
+        FileWriteV(
             file,
             &pg_sys::iovec { iov_base: data.as_ptr() as _, iov_len: data.len() },
             1,
@@ -192,9 +206,9 @@ pub fn read_file(file: pg_sys::File, data: &mut [u8], offset: u64, wait_event: u
     // SAFETY: the call writes no more than the slice.
     unsafe {
         #[cfg(any(feature = "pg15", feature = "pg16"))]
-        return pg_sys::FileRead(file, data.as_mut_ptr().cast(), data.len() as _, offset as _, wait_event) as isize;
+        return FileRead(file, data.as_mut_ptr().cast(), data.len() as _, offset as _, wait_event) as isize;
         #[cfg(any(feature = "pg17", feature = "pg18"))]
-        pg_sys::FileReadV(
+        FileReadV(
             file,
             &pg_sys::iovec { iov_base: data.as_mut_ptr().cast(), iov_len: data.len() },
             1,
@@ -204,20 +218,59 @@ pub fn read_file(file: pg_sys::File, data: &mut [u8], offset: u64, wait_event: u
     }
 }
 
-type Mutator = unsafe extern "C-unwind" fn(*mut Node, *mut std::ffi::c_void) -> *mut Node;
+type Walker = unsafe extern "C-unwind" fn(*mut Node, *mut c_void) -> bool;
+type Mutator = unsafe extern "C-unwind" fn(*mut Node, *mut c_void) -> *mut Node;
 
+// From 16 on the walkers are macros around functions with other names.
+unsafe extern "C-unwind" {
+    #[cfg_attr(not(feature = "pg15"), link_name = "query_tree_walker_impl")]
+    fn query_tree_walker(query: *mut pg_sys::Query, walker: Walker, context: *mut c_void, flags: c_int) -> bool;
+    #[cfg_attr(not(feature = "pg15"), link_name = "expression_tree_walker_impl")]
+    fn expression_tree_walker(node: *mut Node, walker: Walker, context: *mut c_void) -> bool;
+    #[cfg_attr(not(feature = "pg15"), link_name = "expression_tree_mutator_impl")]
+    fn expression_tree_mutator(node: *mut Node, mutator: Mutator, context: *mut c_void) -> *mut Node;
+}
+
+/// Calls `walker` for each direct child of a query or an expression.
+///
 /// # Safety
-/// As for `expression_tree_mutator`.
-pub unsafe fn mutate_expression(node: *mut Node, mutator: Mutator, context: *mut std::ffi::c_void) -> *mut Node {
-    // SAFETY: the caller vouches for it. 15 declares the callback without its arguments.
-    unsafe {
-        #[cfg(feature = "pg15")]
-        return pg_sys::expression_tree_mutator(
-            node,
-            Some(std::mem::transmute::<Mutator, unsafe extern "C-unwind" fn() -> *mut Node>(mutator)),
-            context,
-        );
-        #[cfg(not(feature = "pg15"))]
-        pg_sys::expression_tree_mutator_impl(node, Some(mutator), context)
-    }
+/// The context must be what `walker` expects.
+pub unsafe fn walk_children(node: Pg<Node>, walker: Walker, context: *mut c_void) {
+    // SAFETY: each function gets the kind of node that it is for.
+    guard(|| unsafe {
+        match node.cast::<pg_sys::Query>() {
+            Some(query) => query_tree_walker(query.raw(), walker, context, 0),
+            None => expression_tree_walker(node.raw(), walker, context),
+        }
+    });
+}
+
+/// A copy of an expression node, with what `mutator` returns for each direct child.
+///
+/// # Safety
+/// The context must be what `mutator` expects.
+pub unsafe fn mutate_children(node: Pg<Node>, mutator: Mutator, context: *mut c_void) -> *mut Node {
+    // SAFETY: the caller vouches for it.
+    guard(|| unsafe { expression_tree_mutator(node.raw(), mutator, context) })
+}
+
+guarded! {
+    #[cfg(feature = "pg15")]
+    fn ExecCheckRTPerms(tables: *mut List, reports: bool) -> bool;
+    #[cfg(not(feature = "pg15"))]
+    fn ExecCheckPermissions(tables: *mut List, checks: *mut List, reports: bool) -> bool;
+    #[cfg(feature = "pg18")]
+    fn flatten_group_exprs(root: *mut pg_sys::PlannerInfo, query: *mut pg_sys::Query, node: *mut Node) -> *mut Node;
+    #[cfg(feature = "pg15")]
+    fn FileWrite(file: pg_sys::File, data: *mut std::ffi::c_char, len: c_int, offset: pg_sys::off_t, event: u32) -> c_int;
+    #[cfg(feature = "pg15")]
+    fn FileRead(file: pg_sys::File, data: *mut std::ffi::c_char, len: c_int, offset: pg_sys::off_t, event: u32) -> c_int;
+    #[cfg(feature = "pg16")]
+    fn FileWrite(file: pg_sys::File, data: *const c_void, len: usize, offset: pg_sys::off_t, event: u32) -> c_int;
+    #[cfg(feature = "pg16")]
+    fn FileRead(file: pg_sys::File, data: *mut c_void, len: usize, offset: pg_sys::off_t, event: u32) -> c_int;
+    #[cfg(any(feature = "pg17", feature = "pg18"))]
+    fn FileWriteV(file: pg_sys::File, parts: *const pg_sys::iovec, count: c_int, offset: pg_sys::off_t, event: u32) -> isize;
+    #[cfg(any(feature = "pg17", feature = "pg18"))]
+    fn FileReadV(file: pg_sys::File, parts: *const pg_sys::iovec, count: c_int, offset: pg_sys::off_t, event: u32) -> isize;
 }

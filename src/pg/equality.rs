@@ -1,5 +1,6 @@
 //! How the values under an equality operator become keys.
 
+use super::sys;
 use pgrx::pg_sys::{self, InvalidOid, Oid};
 use serde::{Deserialize, Serialize};
 use winnow_engine::Field;
@@ -77,15 +78,15 @@ impl Equality {
         let [mut left, mut right] = [InvalidOid; 2];
         // SAFETY: these only read the catalogs.
         unsafe {
-            let function = pg_sys::get_opcode(operator);
-            let is_usable = pg_sys::op_hashjoinable(operator, left_type)
-                && pg_sys::func_strict(function)
-                && pg_sys::get_op_hash_functions(operator, &mut left, &mut right)
+            let function = sys::get_opcode(operator);
+            let is_usable = sys::op_hashjoinable(operator, left_type)
+                && sys::func_strict(function)
+                && sys::get_op_hash_functions(operator, &mut left, &mut right)
                 // Whether stock reports a conflict of collations depends on its plan.
-                && (collation != InvalidOid || !pg_sys::type_is_collatable(left_type));
+                && (collation != InvalidOid || !sys::type_is_collatable(left_type));
             is_usable.then(|| Self {
                 method: Method::of(function, || {
-                    collation != InvalidOid && pg_sys::get_collation_isdeterministic(collation)
+                    collation != InvalidOid && sys::get_collation_isdeterministic(collation)
                 }),
                 operator,
                 function,

@@ -1,23 +1,23 @@
 //! Carrying PostgreSQL's errors through Rust frames, whole.
 //!
-//! pgrx's own guards rebuild an error from its message, which loses its context,
-//! position and constraint name. Here the error stays on PostgreSQL's stack
-//! while Rust unwinds, and is thrown on unchanged. Whatever can run users' code
-//! is therefore called through [`sys`](super::sys) under [`guard`].
+//! An error stays on PostgreSQL's own stack while Rust unwinds, and is then thrown on unchanged. Nothing is
+//! copied on the way, so it keeps its context and its encoding, and it gets out when there is no memory left.
+//! pgrx's bindings copy an error instead, so the server is called only through [`sys`](super::sys), or through
+//! [`unguarded`] under a [`guard`].
 
-use std::ffi::c_void;
+use std::ffi::{CStr, CString, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
-use pgrx::{PgSqlErrorCode, ereport, pg_sys};
-use winnow_engine::OutOfMemory;
+use pgrx::{PgSqlErrorCode, pg_sys};
 
-use super::sys;
+use super::allocator::OutOfMemory;
+use super::{sys, unguarded};
 
 unsafe extern "C-unwind" {
     fn winnow_catch(call: unsafe extern "C-unwind" fn(*mut c_void), argument: *mut c_void) -> bool;
 }
 
-/// The payload of an unwind while an error waits on PostgreSQL's stack.
+/// The payload of an unwind while an error waits on PostgreSQL's stack. It has no size, so its box needs no memory.
 struct Pending;
 
 /// Runs code that calls PostgreSQL directly, and turns an error into an unwind.
@@ -48,24 +48,80 @@ pub fn guard<T, F: FnOnce() -> T>(call: F) -> T {
 
 /// The body of every function that PostgreSQL calls. It turns an unwind back into an error.
 pub fn entry<T>(body: impl FnOnce() -> T) -> T {
-    let caught = || match catch_unwind(AssertUnwindSafe(body)) {
-        Ok(value) => Some(value),
-        Err(payload) if payload.is::<Pending>() => None,
-        Err(payload) => match payload.downcast::<OutOfMemory>() {
-            Ok(failure) => raise(
-                PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY,
-                "out of memory",
-                &format!("Failed on request of size {}.", failure.0),
-            ),
-            Err(payload) => resume_unwind(payload),
-        },
-    };
-    // SAFETY: our callers hold nothing with a destructor, so an error may jump over them.
-    unsafe { pg_sys::submodules::panic::pgrx_extern_c_guard(caught).unwrap_or_else(|| sys::pg_re_throw()) }
+    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|payload| throw(payload))
 }
 
-pub fn raise(code: PgSqlErrorCode, message: &str, detail: &str) -> ! {
-    ereport!(ERROR, code, message.to_owned(), detail);
+#[cold]
+fn throw(payload: Box<dyn std::any::Any + Send>) -> ! {
+    // SAFETY: the callers of `entry` hold nothing with a destructor, so an error may jump over them.
+    unsafe {
+        if payload.is::<Pending>() {
+            drop(payload);
+            unguarded::pg_re_throw()
+        } else if payload.is::<OutOfMemory>() {
+            drop(payload);
+            start_report(PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY, c"out of memory");
+            unguarded::errdetail_internal(c"Failed on request of size %zu.".as_ptr(), OutOfMemory::last_request());
+            finish_report()
+        } else {
+            // A bug of ours, which pgrx reports with its place in the source.
+            pg_sys::submodules::panic::pgrx_extern_c_guard(|| resume_unwind(payload))
+        }
+    }
+}
+
+/// Runs `call`, and gives `None` if it raises an error with this code.
+///
+/// # Safety
+/// No transaction is rolled back, so such an error must leave nothing half done. The lightweight locks that it
+/// leaves held are released, so the caller may hold none.
+pub unsafe fn tolerate<T>(code: PgSqlErrorCode, call: impl FnOnce() -> T) -> Option<T> {
+    // SAFETY: the caller vouches for the rest. These are what an error changes on its way out.
+    unsafe {
+        let (context, owner) = (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner);
+        let holdoffs = (pg_sys::InterruptHoldoffCount, pg_sys::QueryCancelHoldoffCount);
+        match catch_unwind(AssertUnwindSafe(call)) {
+            Ok(value) => Some(value),
+            Err(payload) if payload.is::<Pending>() && sys::geterrcode() == code as i32 => {
+                (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner) = (context, owner);
+                sys::FlushErrorState();
+                sys::LWLockReleaseAll();
+                (pg_sys::InterruptHoldoffCount, pg_sys::QueryCancelHoldoffCount) = holdoffs;
+                None
+            }
+            Err(payload) => resume_unwind(payload),
+        }
+    }
+}
+
+/// The message must be in the server's encoding.
+pub fn raise(code: PgSqlErrorCode, message: impl Into<Vec<u8>>, detail: &CStr) -> ! {
+    let message = CString::new(message).expect("a message has no NUL");
+    // SAFETY: we are under a guard.
+    guard(|| unsafe {
+        start_report(code, &message);
+        unguarded::errdetail_internal(c"%s".as_ptr(), detail.as_ptr());
+        finish_report()
+    })
+}
+
+/// # Safety
+/// `finish_report` must follow, and an error may jump out of either.
+unsafe fn start_report(code: PgSqlErrorCode, message: &CStr) {
+    // SAFETY: this is what `ereport` does. It uses the memory that the server keeps for errors.
+    unsafe {
+        unguarded::errstart(pg_sys::PGERROR as i32, std::ptr::null());
+        unguarded::errcode(code as i32);
+        unguarded::errmsg_internal(c"%s".as_ptr(), message.as_ptr());
+    }
+}
+
+/// # Safety
+/// As for `start_report`.
+unsafe fn finish_report() -> ! {
+    // SAFETY: the strings are static.
+    unsafe { unguarded::errfinish(c"error.rs".as_ptr(), line!() as i32, c"pg_winnow".as_ptr()) };
+    unreachable!("an error does not return")
 }
 
 #[inline]
@@ -73,7 +129,7 @@ pub fn check_interrupts() {
     // SAFETY: the flag is written by signal handlers, hence the volatile read.
     unsafe {
         if (&raw const pg_sys::InterruptPending).read_volatile() != 0 {
-            guard(|| sys::ProcessInterrupts());
+            sys::ProcessInterrupts();
         }
     }
 }

@@ -4,9 +4,10 @@ use std::ffi::CStr;
 
 use pgrx::pg_sys::{self, Datum, FunctionCallInfo, Pg_finfo_record};
 
-use super::error::{entry, guard};
+use super::error::entry;
 use super::node::Pg;
 use super::plan::explain::{self, Finding};
+use super::sys;
 use super::{activation, statistics};
 
 macro_rules! sql_function {
@@ -39,19 +40,19 @@ sql_function!(winnow_reset_stats, pg_finfo_winnow_reset_stats, |_| {
 fn text(bytes: impl AsRef<[u8]>) -> Datum {
     let bytes = bytes.as_ref();
     // SAFETY: the bytes are copied.
-    unsafe { pg_sys::cstring_to_text_with_len(bytes.as_ptr().cast(), bytes.len() as i32) }.into()
+    unsafe { sys::cstring_to_text_with_len(bytes.as_ptr().cast(), bytes.len() as i32) }.into()
 }
 
 fn return_rows(call: Call, rows: impl IntoIterator<Item = Vec<Option<Datum>>>) -> Datum {
     // SAFETY: each row is checked to have the declared number of columns.
     unsafe {
-        guard(|| super::sys::InitMaterializedSRF(call.raw(), 0));
+        sys::InitMaterializedSRF(call.raw(), 0);
         let result = Pg::of(call.resultinfo).view::<pg_sys::ReturnSetInfo>();
         for row in rows {
             assert_eq!(row.len(), (*result.setDesc).natts as usize, "run ALTER EXTENSION pg_winnow UPDATE");
             let (mut values, mut nulls): (Vec<_>, Vec<_>) =
                 row.iter().map(|value| (value.unwrap_or(Datum::null()), value.is_none())).unzip();
-            pg_sys::tuplestore_putvalues(result.setResult, result.setDesc, values.as_mut_ptr(), nulls.as_mut_ptr());
+            sys::tuplestore_putvalues(result.setResult, result.setDesc, values.as_mut_ptr(), nulls.as_mut_ptr());
         }
     }
     Datum::null()
@@ -59,7 +60,7 @@ fn return_rows(call: Call, rows: impl IntoIterator<Item = Vec<Option<Datum>>>) -
 
 fn explain(call: Call) -> Datum {
     // SAFETY: the function is strict, and its argument is text.
-    let query = unsafe { CStr::from_ptr(pg_sys::text_to_cstring((*(*call.raw()).args.as_ptr()).value.cast_mut_ptr())) };
+    let query = unsafe { CStr::from_ptr(sys::text_to_cstring((*(*call.raw()).args.as_ptr()).value.cast_mut_ptr())) };
     let rows = explain::explain(query).into_iter().map(|Finding { kind, tables, outcome }| {
         let (reason, hint) = outcome.as_ref().err().map(|reason| reason.describe()).unzip();
         vec![Some(text(kind)), Some(text(tables)), outcome.ok().map(text), reason.map(text), hint.map(text)]

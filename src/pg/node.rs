@@ -1,12 +1,10 @@
 //! Typed access to PostgreSQL's nodes and lists.
 
-use std::ffi::c_void;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
+use super::sys;
 use pgrx::pg_sys::{self, Bitmapset, List, Node, NodeTag};
-
-use super::error::entry;
 
 /// A structure that PostgreSQL owns, and that outlives the planning or execution in which we see it.
 ///
@@ -106,14 +104,14 @@ pub fn cast<U: Tagged>(pointer: *mut impl Sized) -> Option<Pg<U>> {
 /// A zeroed node in the current memory context.
 pub fn make<T: Tagged>() -> Pg<T> {
     // SAFETY: every node starts with its tag, and zero is valid for its other fields.
-    let node = Pg::of(unsafe { pg_sys::palloc0(size_of::<T>()) }.cast::<T>());
+    let node = Pg::of(unsafe { sys::palloc0(size_of::<T>()) }.cast::<T>());
     node.view::<Node>().type_ = T::TAG;
     node
 }
 
 pub fn copy<T>(tree: *mut T) -> *mut T {
     // SAFETY: callers pass a node tree or null.
-    unsafe { pg_sys::copyObjectImpl(tree.cast()).cast() }
+    unsafe { sys::copyObjectImpl(tree.cast()).cast() }
 }
 
 pub fn cells<'a>(list: *mut List) -> &'a mut [pg_sys::ListCell] {
@@ -145,7 +143,7 @@ pub fn integers(list: *mut List) -> impl Iterator<Item = i32> {
 
 pub fn append<T>(list: *mut List, item: *mut T) -> *mut List {
     // SAFETY: the list is null or a list of pointers.
-    unsafe { pg_sys::lappend(list, item.cast()) }
+    unsafe { sys::lappend(list, item.cast()) }
 }
 
 pub fn list_of<T>(items: impl IntoIterator<Item = *mut T>) -> *mut List {
@@ -154,17 +152,17 @@ pub fn list_of<T>(items: impl IntoIterator<Item = *mut T>) -> *mut List {
 
 pub fn is_subset(inner: *const Bitmapset, outer: *const Bitmapset) -> bool {
     // SAFETY: a null pointer is the empty set.
-    unsafe { pg_sys::bms_is_subset(inner, outer) }
+    unsafe { sys::bms_is_subset(inner, outer) }
 }
 
 pub fn is_member(member: u32, set: *const Bitmapset) -> bool {
     // SAFETY: as above.
-    unsafe { pg_sys::bms_is_member(member as i32, set) }
+    unsafe { sys::bms_is_member(member as i32, set) }
 }
 
 pub fn members(set: *const Bitmapset) -> Vec<usize> {
     // SAFETY: as above.
-    let after = |member: &i32| Some(unsafe { pg_sys::bms_next_member(set, *member) }).filter(|next| *next >= 0);
+    let after = |member: &i32| Some(unsafe { sys::bms_next_member(set, *member) }).filter(|next| *next >= 0);
     std::iter::successors(after(&-1), after).map(|member| member as usize).collect()
 }
 
@@ -181,7 +179,7 @@ pub fn strip_relabel(mut expr: Pg<Node>) -> Pg<Node> {
 
 pub fn type_of(expr: Pg<Node>) -> pg_sys::Oid {
     // SAFETY: callers pass an expression.
-    unsafe { pg_sys::exprType(expr.raw()) }
+    unsafe { sys::exprType(expr.raw()) }
 }
 
 /// The two arguments of an operator.
@@ -190,58 +188,22 @@ pub fn operands(operation: Pg<pg_sys::OpExpr>) -> Option<[Pg<Node>; 2]> {
     (args.len() == 2).then(|| [(); 2].map(|()| args.next().expect("two arguments")))
 }
 
-type Visitor<'a> = &'a mut dyn FnMut(Pg<Node>) -> bool;
-
-unsafe extern "C-unwind" fn visit_child(node: *mut Node, visitor: *mut c_void) -> bool {
-    // SAFETY: `any_child` passes its visitor as the context.
-    entry(|| Pg::maybe(node).is_some_and(|node| unsafe { (*visitor.cast::<Visitor>())(node) }))
-}
-
-/// Whether the visitor returns true for a direct child of an expression or a query.
-pub fn any_child(node: Pg<Node>, mut visitor: Visitor) -> bool {
-    use pg_sys::NodeTag::*;
-    // SAFETY: each walker gets the kind of node that it is for.
-    unsafe {
-        match node.tag() {
-            // These are most nodes, and a call into the server and back costs more than visiting them.
-            T_Var | T_Const | T_Param | T_RangeTblRef => false,
-            T_List => pointers::<Node>(node.raw().cast()).filter_map(Pg::maybe).any(visitor),
-            T_TargetEntry => Pg::maybe(node.view::<pg_sys::TargetEntry>().expr.cast()).is_some_and(visitor),
-            T_Query => pg_sys::query_tree_walker(node.raw().cast(), Some(visit_child), (&raw mut visitor).cast(), 0),
-            _ => pg_sys::expression_tree_walker(node.raw(), Some(visit_child), (&raw mut visitor).cast()),
-        }
-    }
-}
-
-/// Whether the test holds for a node of the tree, subqueries included.
-pub fn any_node(tree: *mut impl Sized, test: Visitor) -> bool {
-    Pg::maybe(tree.cast::<Node>())
-        .is_some_and(|node| test(node) || any_child(node, &mut |child| any_node(child.raw(), test)))
-}
-
-pub fn each_node(tree: *mut impl Sized, mut visit: impl FnMut(Pg<Node>)) {
-    any_node(tree, &mut |node| {
-        visit(node);
-        false
-    });
-}
-
 /// The places in a list of nodes.
 pub fn slots(list: *mut List) -> impl Iterator<Item = Pg<*mut Node>> {
     cells(list).iter_mut().map(|cell| Pg::of(cell).view())
 }
 
-type Replacer<'a> = &'a mut dyn FnMut(Pg<Node>) -> Option<*mut Node>;
-
-/// A copy of an expression, with the nodes replaced for which `replace` gives another. Subqueries are shared.
-pub fn substitute<T>(tree: *mut T, mut replace: Replacer) -> *mut T {
-    unsafe extern "C-unwind" fn mutate(node: *mut Node, replace: *mut c_void) -> *mut Node {
-        // SAFETY: `substitute` passes its replacer as the context.
-        entry(|| Pg::maybe(node).map_or(node, |node| substitute(node.raw(), unsafe { *replace.cast::<Replacer>() })))
+/// Reads a table's or an index's description. After an error, the resource owner closes it.
+pub fn with_relation<T>(
+    relation: pg_sys::Oid,
+    lock: pg_sys::LOCKMODE,
+    read: impl FnOnce(Pg<pg_sys::RelationData>) -> T,
+) -> T {
+    // SAFETY: the relation stays open while it is read. The lock is kept to the end of the transaction.
+    unsafe {
+        let open = Pg::of(sys::relation_open(relation, lock));
+        let result = read(open);
+        sys::relation_close(open.raw(), pg_sys::NoLock as i32);
+        result
     }
-    let Some(node) = Pg::maybe(tree.cast::<Node>()) else { return tree };
-    // SAFETY: the node is an expression or a list of them.
-    replace(node)
-        .unwrap_or_else(|| unsafe { super::compat::mutate_expression(node.raw(), mutate, (&raw mut replace).cast()) })
-        .cast()
 }

@@ -3,10 +3,11 @@
 use std::ffi::CStr;
 use std::sync::OnceLock;
 
-use pgrx::pg_sys::{self, CustomScan, CustomScanMethods};
+use pgrx::pg_sys::{CustomScan, CustomScanMethods};
 
 use super::node::Pg;
 use super::operator::Operator;
+use super::sys;
 use super::{Static, exec};
 
 struct Registry {
@@ -28,7 +29,7 @@ pub fn register(operators: &'static [&'static dyn Operator]) {
         };
         let methods = &*names(operators).map(methods).collect::<Vec<_>>().leak();
         // SAFETY: the methods are never freed.
-        methods.iter().for_each(|methods| unsafe { pg_sys::RegisterCustomScanMethods(&methods.0) });
+        methods.iter().for_each(|methods| unsafe { sys::RegisterCustomScanMethods(&methods.0) });
         Registry { operators, methods }
     });
 }

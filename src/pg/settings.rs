@@ -1,35 +1,32 @@
 //! The `winnow.*` settings.
 
 use std::ffi::{CStr, c_int, c_void};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI32};
 
-use pgrx::guc::{GucContext, GucFlags, GucRegistry, GucSetting, PostgresGucEnum};
 use pgrx::pg_sys;
 
 use super::error::entry;
 use super::reason::{Reason, require};
+use super::sys;
 
-#[derive(Clone, Copy, PartialEq, Eq, PostgresGucEnum)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
-    #[name = c"auto"]
     Auto,
-    #[name = c"off"]
     Off,
-    #[name = c"force"]
     Force,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PostgresGucEnum)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Direction {
-    #[name = c"auto"]
     Auto,
-    #[name = c"forward"]
     Forward,
-    #[name = c"reverse"]
     Reverse,
 }
 
-pub static MODE: GucSetting<Mode> = GucSetting::<Mode>::new(Mode::Auto);
-pub static SEMI_DIRECTION: GucSetting<Direction> = GucSetting::<Direction>::new(Direction::Auto);
+pub static MODE: Choice<Mode> = Choice::new(&[(c"auto", Mode::Auto), (c"off", Mode::Off), (c"force", Mode::Force)]);
+pub static SEMI_DIRECTION: Choice<Direction> =
+    Choice::new(&[(c"auto", Direction::Auto), (c"forward", Direction::Forward), (c"reverse", Direction::Reverse)]);
 pub static ENABLE_NOT_IN: Switch = Switch::new(c"winnow.enable_not_in", c"Enables pg_winnow's plans for NOT IN.");
 pub static ENABLE_SEMI_JOIN: Switch =
     Switch::new(c"winnow.enable_semi_join", c"Enables pg_winnow's plans for IN, EXISTS and NOT EXISTS.");
@@ -44,24 +41,71 @@ pub static ENABLE_PAGE_READER: Switch =
 
 pub const MODE_NAME: &CStr = c"winnow.mode";
 
+const CONTEXT: pg_sys::GucContext::Type = pg_sys::GucContext::PGC_USERSET;
+const FLAGS: c_int = pg_sys::GUC_EXPLAIN as c_int;
+
 /// A feature that is on unless the user turns it off.
 pub struct Switch {
     name: &'static CStr,
     purpose: &'static CStr,
-    setting: GucSetting<bool>,
+    is_on: AtomicBool,
 }
 
 impl Switch {
     const fn new(name: &'static CStr, purpose: &'static CStr) -> Self {
-        Self { name, purpose, setting: GucSetting::<bool>::new(true) }
+        Self { name, purpose, is_on: AtomicBool::new(true) }
     }
 
     pub fn get(&self) -> bool {
-        self.setting.get()
+        self.is_on.load(Relaxed)
     }
 
     pub fn require(&self) -> Result<(), Reason> {
         require(self.get(), Reason::Switch(self.name))
+    }
+}
+
+/// A setting that has one of several named values. The first is its default.
+pub struct Choice<T: 'static> {
+    options: &'static [(&'static CStr, T)],
+    index: AtomicI32,
+}
+
+impl<T: Copy> Choice<T> {
+    const fn new(options: &'static [(&'static CStr, T)]) -> Self {
+        Self { options, index: AtomicI32::new(0) }
+    }
+
+    pub fn get(&self) -> T {
+        self.options[self.index.load(Relaxed) as usize].1
+    }
+
+    fn define(&'static self, name: &'static CStr, purpose: &'static CStr, detail: &'static CStr) {
+        let entry = |(val, (name, _)): (c_int, &(&CStr, T))| pg_sys::config_enum_entry {
+            name: name.as_ptr(),
+            val,
+            hidden: false,
+        };
+        let entries = (0..).zip(self.options).map(entry).chain([pg_sys::config_enum_entry::default()]);
+        let ([name, purpose, detail], entries) =
+            ([name, purpose, detail].map(CStr::as_ptr), Vec::from_iter(entries).leak());
+        let (value, entries) = (self.index.as_ptr(), entries.as_ptr());
+        // SAFETY: the strings, the entries and the value are never freed.
+        unsafe {
+            sys::DefineCustomEnumVariable(
+                name,
+                purpose,
+                detail,
+                value,
+                0,
+                entries,
+                CONTEXT,
+                FLAGS,
+                None,
+                Some(replan),
+                None,
+            )
+        }
     }
 }
 
@@ -72,7 +116,7 @@ pub fn is_forced() -> bool {
 /// Makes prepared statements follow a change.
 unsafe extern "C-unwind" fn replan<T>(_value: T, _extra: *mut c_void) {
     // SAFETY: this only marks this backend's cached plans invalid.
-    entry(|| unsafe { pg_sys::ResetPlanCache() });
+    entry(|| unsafe { sys::ResetPlanCache() });
 }
 
 pub fn define() {
@@ -84,44 +128,24 @@ pub fn define() {
         &ENABLE_BLOOM_FILTER,
         &ENABLE_PAGE_READER,
     ];
-    let flags = GucFlags::EXPLAIN;
-    // SAFETY: the hooks are guarded, and the strings are static.
-    unsafe {
-        for Switch { name, purpose, setting } in switches {
-            GucRegistry::define_bool_guc_with_hooks(
-                name,
-                purpose,
-                c"",
-                setting,
-                GucContext::Userset,
-                flags,
-                None,
-                Some(replan::<bool>),
-                None,
-            );
-        }
-        GucRegistry::define_enum_guc_with_hooks(
-            MODE_NAME,
-            c"Sets when pg_winnow's nodes are used.",
-            c"auto chooses by cost, off gives stock plans, and force takes every node that is legal.",
-            &MODE,
-            GucContext::Userset,
-            flags,
-            None,
-            Some(replan::<c_int>),
-            None,
-        );
-        GucRegistry::define_enum_guc_with_hooks(
-            c"winnow.semi_direction",
-            c"Sets which side of a semi or anti join is hashed.",
-            c"forward hashes the subquery, reverse hashes the outer side, and auto chooses by cost.",
-            &SEMI_DIRECTION,
-            GucContext::Userset,
-            flags,
-            None,
-            Some(replan::<c_int>),
-            None,
-        );
-        pg_sys::MarkGUCPrefixReserved(c"winnow".as_ptr());
+    for switch in switches {
+        let ([name, purpose, detail], value) =
+            ([switch.name, switch.purpose, c""].map(CStr::as_ptr), switch.is_on.as_ptr());
+        // SAFETY: the strings and the value are static.
+        unsafe {
+            sys::DefineCustomBoolVariable(name, purpose, detail, value, true, CONTEXT, FLAGS, None, Some(replan), None)
+        };
     }
+    MODE.define(
+        MODE_NAME,
+        c"Sets when pg_winnow's nodes are used.",
+        c"auto chooses by cost, off gives stock plans, and force takes every node that is legal.",
+    );
+    SEMI_DIRECTION.define(
+        c"winnow.semi_direction",
+        c"Sets which side of a semi or anti join is hashed.",
+        c"forward hashes the subquery, reverse hashes the outer side, and auto chooses by cost.",
+    );
+    // SAFETY: the prefix is copied.
+    unsafe { sys::MarkGUCPrefixReserved(c"winnow".as_ptr()) };
 }

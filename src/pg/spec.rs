@@ -10,6 +10,7 @@ use winnow_engine::{HeadStart, Kind, NullRule};
 
 use super::equality::Equality;
 use super::node::{items, list_of, pointers};
+use super::sys;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct KeySpec {
@@ -59,7 +60,7 @@ impl NodeSpec {
     pub fn to_node(&self) -> *mut pg_sys::Node {
         let json = CString::new(serde_json::to_string(self).expect("a spec is plain data")).expect("JSON escapes NUL");
         // SAFETY: the string is copied to the current memory context.
-        unsafe { pg_sys::makeString(pg_sys::pstrdup(json.as_ptr())).cast() }
+        unsafe { sys::makeString(sys::pstrdup(json.as_ptr())).cast() }
     }
 
     /// Reads the first entry of a `custom_private`.

@@ -8,11 +8,12 @@ use std::ffi::CStr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI64, AtomicU64};
 
-use pgrx::{PgSqlErrorCode, PgTryBuilder, pg_sys};
+use pgrx::{PgSqlErrorCode, pg_sys};
 use winnow_engine::{Counter, Stats};
 
-use super::error::entry;
+use super::error::{entry, tolerate};
 use super::registry;
+use super::sys;
 
 /// In the order of the view's columns.
 const COUNTED: [Counter; 7] = [
@@ -51,7 +52,7 @@ pub fn reserve() {
     unsafe extern "C-unwind" fn request() {
         call_earlier(0);
         // SAFETY: this is the hook in which requests are made.
-        entry(|| unsafe { pg_sys::RequestAddinShmemSpace(size_of::<Totals>()) });
+        entry(|| unsafe { sys::RequestAddinShmemSpace(size_of::<Totals>()) });
     }
     unsafe extern "C-unwind" fn start() {
         call_earlier(1);
@@ -71,15 +72,14 @@ pub fn reserve() {
 
 fn attach() -> &'static Totals {
     // SAFETY: the memory is atomics only, and lasts as long as this process.
-    unsafe { &*pg_sys::ShmemInitStruct(c"pg_winnow totals".as_ptr(), size_of::<Totals>(), &mut false).cast() }
+    unsafe { &*sys::ShmemInitStruct(c"pg_winnow totals".as_ptr(), size_of::<Totals>(), &mut false).cast() }
 }
 
 fn totals() -> (&'static Totals, bool) {
     TOTALS.get().unwrap_or_else(|| {
-        // The server lets go of its lock before it reports the lack of memory, so the error needs no rollback.
-        let found = PgTryBuilder::new(|| (attach(), true))
-            .catch_when(PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY, |_| (&*Box::leak(Box::default()), false))
-            .execute();
+        // SAFETY: the server undoes its entry before it reports the lack of memory, and we hold no lock.
+        let shared = unsafe { tolerate(PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY, attach) };
+        let found = (shared.unwrap_or_else(|| Box::leak(Box::default())), shared.is_some());
         TOTALS.set(Some(found));
         found
     })
@@ -109,5 +109,5 @@ pub fn reset() {
     let (totals, _) = totals();
     totals.nodes.iter().flatten().for_each(|count| count.store(0, Relaxed));
     // SAFETY: this reads the clock.
-    totals.reset_at.store(unsafe { pg_sys::GetCurrentTimestamp() }, Relaxed);
+    totals.reset_at.store(unsafe { sys::GetCurrentTimestamp() }, Relaxed);
 }

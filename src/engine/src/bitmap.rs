@@ -4,7 +4,6 @@
 //! not fit go to the hash table, so a few outliers do not lose the bitmap.
 
 use crate::batch::select;
-use crate::budget::zeroed;
 use crate::env::Env;
 use crate::row::Row;
 
@@ -139,7 +138,7 @@ impl BitmapBuilder {
         if range.words() > spare || !env.shared().dense_range.update(agree) {
             return false;
         }
-        let mut words = zeroed(range.words());
+        let mut words = vec![0; range.words()];
         env.seat.hold(words.len());
         env.seat.let_go(self.words.len());
         if !self.words.is_empty() {

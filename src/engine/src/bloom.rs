@@ -1,7 +1,6 @@
 //! A Bloom filter that keeps each key's bits in one word, so a test reads one cache line.
 
 use crate::batch::select;
-use crate::budget::zeroed;
 use crate::key::{partition_of, prefetch, reduce};
 use crate::row::Row;
 use crate::stats::{Counter, Stats};
@@ -30,7 +29,7 @@ pub struct FilterBuilder(Vec<u64>);
 
 impl FilterBuilder {
     pub fn new(words: usize) -> Self {
-        Self(zeroed(words.max(1)))
+        Self(vec![0; words.max(1)])
     }
 
     pub fn insert(&mut self, hashes: &[u64]) {

@@ -2,23 +2,6 @@
 
 use crate::spec::Spec;
 
-/// The payload of the panic that reports a failed allocation. It holds the bytes asked for.
-pub struct OutOfMemory(pub usize);
-
-/// Like `Vec::reserve`, but unwinds where that would abort the process.
-pub fn reserve<T>(vector: &mut Vec<T>, additional: usize) {
-    if vector.try_reserve(additional).is_err() {
-        std::panic::resume_unwind(Box::new(OutOfMemory(additional.saturating_mul(size_of::<T>()))));
-    }
-}
-
-pub(crate) fn zeroed(words: usize) -> Vec<u64> {
-    let mut vector = Vec::new();
-    reserve(&mut vector, words);
-    vector.resize(words, 0);
-    vector
-}
-
 /// Enough to spread the cost of a call and to keep prefetches ahead, while a batch stays in the cache.
 const MOST_BATCH_ROWS: usize = 1024;
 const LEAST_BATCH_ROWS: usize = 32;

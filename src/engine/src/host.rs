@@ -1,6 +1,6 @@
 //! What the engine needs from the program around it.
 //!
-//! A host reports failure and cancellation by unwinding. The engine's
+//! A host reports failure and cancellation by unwinding, and so may its allocator. The engine's
 //! destructors never call the host, which frees memory and files afterwards.
 
 use crate::batch::{Batch, Output};

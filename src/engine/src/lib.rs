@@ -35,7 +35,6 @@ mod wildcard;
 
 pub use batch::{Batch, Column, Output, select_flagged};
 pub use board::Board;
-pub use budget::{OutOfMemory, reserve};
 pub use join::{HeadStart, Join};
 pub use key::{KeyShape, prefetch};
 pub use kind::{Keep, Kind, Side};

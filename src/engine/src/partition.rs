@@ -2,7 +2,6 @@
 
 use crate::batch::select;
 use crate::bloom::FilterBuilder;
-use crate::budget::reserve;
 use crate::env::Env;
 use crate::file;
 use crate::key::{partition_of, prefetch};
@@ -179,9 +178,7 @@ impl Partitions {
 
     #[cold]
     fn write_large_row(&mut self, env: &mut Env, list: usize, row: &[u64]) {
-        let mut block = vec![0; HEADER_WORDS];
-        reserve(&mut block, row.len());
-        block.extend_from_slice(row);
+        let mut block = [&[0; HEADER_WORDS], row].concat();
         self.lists[list].chain.append(env, &mut block, 1, self.input);
     }
 
@@ -239,7 +236,6 @@ impl Partitions {
         for chunk in self.take_chunks(list) {
             env.host.check_interrupts();
             copy.clear();
-            reserve(&mut copy, chunk.used);
             copy.extend_from_slice(chunk.block().start.words(chunk.block().words));
             // Whatever does not fit the chunk being filled fits the chunk that it came from.
             let mut emptied = Some(Chunk::over(chunk.start, chunk.address, chunk.capacity));

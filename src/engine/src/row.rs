@@ -2,7 +2,6 @@
 
 use crate::atomic::AtomicU64;
 use crate::batch::{Batch, as_run};
-use crate::budget::{OutOfMemory, reserve};
 use crate::key::prefetch;
 use crate::record::{MOST_RECORD_WORDS, Record};
 
@@ -248,7 +247,6 @@ impl Layout {
         let Staging { words, rows, records, sizes } = staging;
         let mut space = |len: usize| {
             if words.len() < len {
-                reserve(words, len - words.len());
                 words.resize(len, 0);
             }
             Row::at(words.as_mut_ptr())
@@ -265,7 +263,7 @@ impl Layout {
             self.payload.add_string_sizes(batch, chosen, sizes);
             let total = sizes.iter().sum();
             if total > MOST_RECORD_WORDS {
-                std::panic::resume_unwind(Box::new(OutOfMemory(total * 8)));
+                std::alloc::handle_alloc_error(std::alloc::Layout::array::<u64>(total).expect("a size in memory"));
             }
             let mut next = space(total);
             rows.extend(sizes.iter().map(|&size| {

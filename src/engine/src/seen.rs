@@ -3,7 +3,6 @@
 //! Whether a row is a repeat cannot be predicted, so each answer should be at hand at once.
 //! Here it is in one slot, which can be prefetched. A general table takes three dependent loads.
 
-use crate::budget::zeroed;
 use crate::key::prefetch;
 use crate::row::Row;
 
@@ -50,7 +49,7 @@ impl Seen {
     #[cold]
     fn grow(&mut self) {
         let mask = 2 * self.slots.len() - 1;
-        for slot in std::mem::replace(&mut self.slots, zeroed(mask + 1)).into_iter().filter(|&slot| slot != 0) {
+        for slot in std::mem::replace(&mut self.slots, vec![0; mask + 1]).into_iter().filter(|&slot| slot != 0) {
             let free = ((slot >> 32) as usize..).find(|index| self.slots[index & mask] == 0).expect("a free slot");
             self.slots[free & mask] = slot;
         }

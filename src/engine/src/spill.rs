@@ -4,7 +4,6 @@
 //! header that names the block before it in the same chain, so a partition
 //! costs neither a file descriptor nor an index in memory.
 
-use crate::budget::reserve;
 use crate::env::Env;
 use crate::file;
 use crate::row::{Block, Layout, Row};
@@ -138,7 +137,6 @@ impl Scan {
         let words = self.next_words()?;
         let mut buffer = std::mem::take(&mut self.buffer);
         if buffer.len() < words {
-            reserve(&mut buffer, words);
             buffer.resize(words, 0);
         }
         self.read_into(env, &mut buffer[..words]);
@@ -208,7 +206,7 @@ impl Spool {
     fn make_room(&mut self, env: &mut Env, size: usize) {
         if self.open.len() + size > self.open.capacity() {
             self.close_block(env);
-            reserve(&mut self.open, env.plan.budget.block.max(HEADER_WORDS + size));
+            self.open.reserve(env.plan.budget.block.max(HEADER_WORDS + size));
             self.open.resize(HEADER_WORDS, 0);
         }
     }

@@ -11,6 +11,7 @@ use super::columns::scan_column;
 use super::compare::{Condition, is_ordered_as_integer};
 use crate::pg::error::{check_interrupts, guard};
 use crate::pg::node::{Pg, items, type_of};
+use crate::pg::sys;
 
 enum Method {
     Count,
@@ -45,7 +46,7 @@ impl Aggregate {
             F_MAX_NUMERIC => Method::Choose(F_NUMERIC_GT.into()),
             _ if !is_ordered_as_integer(type_of(argument?)) => return None,
             // SAFETY: this only reads the catalog.
-            _ => match unsafe { CStr::from_ptr(get_func_name(call.aggfnoid)) }.to_bytes() {
+            _ => match unsafe { CStr::from_ptr(sys::get_func_name(call.aggfnoid)) }.to_bytes() {
                 b"min" => Method::Least,
                 b"max" => Method::Greatest,
                 _ => return None,

@@ -4,9 +4,9 @@ use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, Datum, ExprContext, ExprState, MemoryContext, Oid, TupleTableSlot};
 
-use crate::pg::error::guard;
 use crate::pg::node::Pg;
-use crate::pg::{compat, sys};
+use crate::pg::sys;
+use crate::pg::{compat, unguarded};
 
 /// Runs `work` with another current memory context. After an error PostgreSQL resets that itself.
 #[inline]
@@ -27,7 +27,7 @@ pub unsafe fn reset(context: Pg<ExprContext>) {
     let memory = Pg::of(context.ecxt_per_tuple_memory);
     if !memory.isReset || !memory.firstchild.is_null() {
         // SAFETY: the caller vouches for it.
-        unsafe { sys::MemoryContextReset(memory.raw()) }
+        unsafe { unguarded::MemoryContextReset(memory.raw()) }
     }
 }
 
@@ -91,9 +91,9 @@ impl Function {
         let size = size_of::<pg_sys::FunctionCallInfoBaseData>() + arguments * size_of::<pg_sys::NullableDatum>();
         // SAFETY: both structures are allocated in full, and zero is their default.
         unsafe {
-            let mut call = Pg::of(pg_sys::palloc0(size).cast::<pg_sys::FunctionCallInfoBaseData>());
-            call.flinfo = pg_sys::palloc0(size_of::<pg_sys::FmgrInfo>()).cast();
-            pg_sys::fmgr_info(function, call.flinfo);
+            let mut call = Pg::of(sys::palloc0(size).cast::<pg_sys::FunctionCallInfoBaseData>());
+            call.flinfo = sys::palloc0(size_of::<pg_sys::FmgrInfo>()).cast();
+            sys::fmgr_info(function, call.flinfo);
             (call.fncollation, call.nargs) = (collation, arguments as i16);
             Self(call)
         }
@@ -121,11 +121,11 @@ impl Function {
 /// Raises the error that stock would if the user may not call a function of the expression. A fast path calls none.
 pub fn check_privileges(expr: *mut pg_sys::Expr) {
     // SAFETY: the expression is compiled, which makes the check, and never run.
-    guard(|| unsafe { sys::ExecInitExpr(expr, null_mut()) });
+    unsafe { sys::ExecInitExpr(expr, null_mut()) };
 }
 
 pub fn check_execute_privilege(function: Oid) {
     let (form, none) = (pg_sys::CoercionForm::COERCE_EXPLICIT_CALL, pg_sys::InvalidOid);
     // SAFETY: this only allocates.
-    check_privileges(unsafe { pg_sys::makeFuncExpr(function, pg_sys::BOOLOID, null_mut(), none, none, form) }.cast());
+    check_privileges(unsafe { sys::makeFuncExpr(function, pg_sys::BOOLOID, null_mut(), none, none, form) }.cast());
 }

@@ -9,8 +9,9 @@ use winnow_engine::{Field, Key, Kind, Recheck, Side, SideSpec, Spec};
 use super::arithmetic::WIDENINGS;
 use super::datum::{Type, Wanted};
 use crate::pg::equality::Method;
-use crate::pg::node::{Pg, each_node, items, list_of, strip_relabel, type_of};
+use crate::pg::node::{Pg, items, list_of, strip_relabel, type_of};
 use crate::pg::spec::{Exprs, NodeSpec};
+use crate::pg::walk::each_node;
 
 /// Where a column of the node's scan tuple comes from.
 #[derive(Clone, Copy, PartialEq)]

@@ -6,6 +6,7 @@ use winnow_engine::Column;
 use super::constants::{Test, elements};
 use super::datum::Type;
 use crate::pg::node::{Pg, items, operands, strip_relabel, type_of};
+use crate::pg::sys;
 
 #[derive(Clone, Copy)]
 pub enum Operand {
@@ -140,7 +141,7 @@ impl Condition {
             return Some(Self::Constants(column_of(var).filter(|_| is_in_or_not_in)?, test));
         }
         // SAFETY: this only reads the catalog.
-        let types = [type_of(value), unsafe { pg_sys::get_element_type(type_of(array)) }];
+        let types = [type_of(value), unsafe { sys::get_element_type(type_of(array)) }];
         let (accepted, column) = (accepted_orders(list.opno, types)?, column_of(var)?);
         let parts =
             constants.into_iter().map(|word| Self::order(column, types, word, accepted)).collect::<Option<_>>()?;
@@ -211,9 +212,9 @@ fn accepted_orders(operator: Oid, types: [Oid; 2]) -> Option<[bool; 3]> {
     }
     // SAFETY: these only read the catalogs.
     let (strategy, negated_strategy) = unsafe {
-        let family = (*pg_sys::lookup_type_cache(types[0], pg_sys::TYPECACHE_BTREE_OPFAMILY as i32)).btree_opf;
-        let strategy = |operator| pg_sys::get_op_opfamily_strategy(operator, family) as u32;
-        (strategy(operator), strategy(pg_sys::get_negator(operator)))
+        let family = (*sys::lookup_type_cache(types[0], pg_sys::TYPECACHE_BTREE_OPFAMILY as i32)).btree_opf;
+        let strategy = |operator| sys::get_op_opfamily_strategy(operator, family) as u32;
+        (strategy(operator), strategy(sys::get_negator(operator)))
     };
     match strategy {
         pg_sys::BTLessStrategyNumber => Some([true, false, false]),

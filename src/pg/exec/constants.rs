@@ -10,6 +10,7 @@ use super::numeric;
 use crate::pg::error::guard;
 use crate::pg::node::Pg;
 use crate::pg::sys;
+use crate::pg::unguarded;
 
 /// A longer list is left to PostgreSQL, which hashes it.
 const MOST_ELEMENTS: usize = 8;
@@ -32,7 +33,7 @@ impl Test {
             _ => return None,
         };
         // SAFETY: this only reads the catalog.
-        if collation == pg_sys::InvalidOid || !unsafe { pg_sys::get_collation_isdeterministic(collation) } {
+        if collation == pg_sys::InvalidOid || !unsafe { sys::get_collation_isdeterministic(collation) } {
             return None;
         }
         let copy = |bytes: &[u8]| if is_padded { without_padding(bytes) } else { bytes }.to_vec();
@@ -64,7 +65,7 @@ impl Test {
                 for (passed, &word) in passed.iter_mut().zip(&column.words).filter(|(passed, _)| **passed) {
                     // SAFETY: the column has live strings.
                     *passed = unsafe {
-                        let size = guard(|| sys::toast_raw_datum_size(word.into())) - pg_sys::VARHDRSZ;
+                        let size = guard(|| unguarded::toast_raw_datum_size(word.into())) - pg_sys::VARHDRSZ;
                         let equals =
                             |string: &Vec<u8>| string.len() == size && with_contents(word, |value| value == string);
                         strings.iter().any(equals) == *wanted
@@ -103,14 +104,14 @@ pub fn elements(array: Pg<Const>) -> Option<Vec<u64>> {
     // SAFETY: the constant is an array, and the elements live as long as the current memory context.
     unsafe {
         let array = Pg::maybe(array.constvalue.cast_mut_ptr::<varlena>()).filter(|_| !array.constisnull)?;
-        let array = Pg::of(pg_sys::pg_detoast_datum(array.raw())).view::<pg_sys::ArrayType>();
-        let size = pg_sys::ArrayGetNItems(array.ndim, array.raw().add(1).cast()) as usize;
-        if !(1..=MOST_ELEMENTS).contains(&size) || pg_sys::array_contains_nulls(array.raw()) {
+        let array = Pg::of(sys::pg_detoast_datum(array.raw())).view::<pg_sys::ArrayType>();
+        let size = sys::ArrayGetNItems(array.ndim, array.raw().add(1).cast()) as usize;
+        if !(1..=MOST_ELEMENTS).contains(&size) || sys::array_contains_nulls(array.raw()) {
             return None;
         }
-        pg_sys::get_typlenbyvalalign(array.elemtype, &mut len, &mut by_value, &mut alignment);
+        sys::get_typlenbyvalalign(array.elemtype, &mut len, &mut by_value, &mut alignment);
         let (array, kind) = (array.raw(), array.elemtype);
-        pg_sys::deconstruct_array(array, kind, len.into(), by_value, alignment, &mut values, &mut nulls, &mut count);
+        sys::deconstruct_array(array, kind, len.into(), by_value, alignment, &mut values, &mut nulls, &mut count);
         Some((0..size).map(|index| (*values.add(index)).value() as u64).collect())
     }
 }
@@ -124,9 +125,9 @@ unsafe fn with_contents<T>(word: u64, read: impl FnOnce(&[u8]) -> T) -> T {
         if !is_toasted(word as *const varlena) {
             return read(contents(word));
         }
-        let copy = guard(|| sys::detoast_attr(word as *mut varlena));
+        let copy = guard(|| unguarded::detoast_attr(word as *mut varlena));
         let result = read(contents(copy as u64));
-        pg_sys::pfree(copy.cast());
+        sys::pfree(copy.cast());
         crate::pg::error::check_interrupts();
         result
     }

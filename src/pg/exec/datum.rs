@@ -3,9 +3,10 @@
 use pgrx::pg_sys::{self, Datum, Oid, varlena};
 use pgrx::varlena::{varatt_is_1b_e, varatt_is_4b_c, vardata_any, varsize_any, varsize_any_exhdr, vartag_external};
 use winnow_engine::host::Sieve;
-use winnow_engine::{Batch, Column, Field, copy_bytes, reserve};
+use winnow_engine::{Batch, Column, Field, copy_bytes};
 
 use crate::pg::sys;
+use crate::pg::unguarded;
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Type {
@@ -18,7 +19,7 @@ impl Type {
     pub fn of(oid: Oid) -> Self {
         let mut this = Self { len: 0, by_value: false };
         // SAFETY: this only reads the catalog.
-        unsafe { pg_sys::get_typlenbyval(oid, &mut this.len, &mut this.by_value) };
+        unsafe { sys::get_typlenbyval(oid, &mut this.len, &mut this.by_value) };
         this
     }
 
@@ -47,7 +48,7 @@ impl Type {
         // SAFETY: the caller vouches for it, and a NULL has no address.
         unsafe {
             if self.len == -1 && !value.is_null() && is_toasted(value) {
-                sys::toast_raw_datum_size(value.into())
+                unguarded::toast_raw_datum_size(value.into())
             } else {
                 column.lens[row] as usize
             }
@@ -76,7 +77,7 @@ impl Type {
                     if varatt_is_1b_e(value)
                         && u32::from(vartag_external(value)) != pg_sys::vartag_external::VARTAG_ONDISK
                     {
-                        value = sys::detoast_external_attr(value);
+                        value = unguarded::detoast_external_attr(value);
                     }
                     varsize_any(value)
                 }
@@ -145,10 +146,7 @@ impl Arena {
     #[cold]
     fn open_block(&mut self, words: usize) {
         if self.blocks.get(self.open).is_none_or(|block| block.len() < words) {
-            let mut block = Vec::new();
-            reserve(&mut block, words.max(ARENA_BLOCK_WORDS));
-            block.resize(words.max(ARENA_BLOCK_WORDS), 0);
-            self.blocks.insert(self.open, block);
+            self.blocks.insert(self.open, vec![0; words.max(ARENA_BLOCK_WORDS)]);
         }
         (self.open, self.used) = (self.open + 1, 0);
     }

@@ -2,12 +2,14 @@
 
 use std::hint::select_unpredictable;
 
-use pgrx::PgTupleDesc;
 use pgrx::pg_sys::{self, HeapTupleHeaderData, TupleDesc};
 use pgrx::varlena::{varatt_is_1b, varatt_is_1b_e, varsize_1b, varsize_any};
 use winnow_engine::Column;
 
 use super::datum::Type;
+use crate::pg::compat;
+use crate::pg::node::Pg;
+use crate::pg::sys;
 
 pub type Tuple = *const HeapTupleHeaderData;
 
@@ -33,13 +35,11 @@ pub struct Deformer {
 impl Deformer {
     /// `wanted` pairs an attribute's index with a column.
     pub fn new(descriptor: TupleDesc, wanted: &[(usize, usize)]) -> Self {
-        // SAFETY: the descriptor is that of an open relation.
-        let described = unsafe { PgTupleDesc::from_pg_unchecked(descriptor) };
         let count = wanted.iter().map(|&(index, _)| index + 1).max().unwrap_or(0);
-        let attributes = described.iter().take(count).enumerate().map(|(index, attribute)| {
+        let attributes = compat::attributes(Pg::of(descriptor)).take(count).enumerate().map(|(index, attribute)| {
             let mut is_null = true;
             // SAFETY: the descriptor has this attribute, and keeps the value alive.
-            let missing = unsafe { pg_sys::getmissingattr(descriptor, index as i32 + 1, &mut is_null) };
+            let missing = unsafe { sys::getmissingattr(descriptor, index as i32 + 1, &mut is_null) };
             Attribute {
                 kind: Type { len: attribute.attlen, by_value: attribute.attbyval },
                 alignment: match attribute.attalign as u8 {

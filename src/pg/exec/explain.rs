@@ -9,6 +9,7 @@ use super::state::State;
 use crate::pg::equality::Method;
 use crate::pg::node::{Pg, items, list_of, make};
 use crate::pg::spec::Exprs;
+use crate::pg::sys;
 
 struct Printer {
     state: Pg<ExplainState>,
@@ -20,13 +21,13 @@ impl Printer {
     fn text(&self, label: &CStr, value: &str) {
         let value = CString::new(value).expect("our texts have no NUL");
         // SAFETY: both strings are copied.
-        unsafe { pg_sys::ExplainPropertyText(label.as_ptr(), value.as_ptr(), self.state.raw()) }
+        unsafe { sys::ExplainPropertyText(label.as_ptr(), value.as_ptr(), self.state.raw()) }
     }
 
     fn number(&self, label: &CStr, unit: Option<&CStr>, value: u64) {
         // SAFETY: as above.
         unsafe {
-            pg_sys::ExplainPropertyUInteger(
+            sys::ExplainPropertyUInteger(
                 label.as_ptr(),
                 unit.map_or(std::ptr::null(), CStr::as_ptr),
                 value,
@@ -48,7 +49,7 @@ impl Printer {
 
     fn flag(&self, label: &CStr, value: bool) {
         // SAFETY: the label is copied.
-        unsafe { pg_sys::ExplainPropertyBool(label.as_ptr(), value, self.state.raw()) }
+        unsafe { sys::ExplainPropertyBool(label.as_ptr(), value, self.state.raw()) }
     }
 
     fn conditions(&self, label: &CStr, clauses: *mut List) {
@@ -57,9 +58,9 @@ impl Printer {
         }
         // SAFETY: the clauses refer to our scan tuple. The text stays in the server's encoding.
         unsafe {
-            let context = pg_sys::set_deparse_context_plan(self.state.deparse_cxt, self.plan, self.ancestors);
-            let text = pg_sys::deparse_expression(pg_sys::make_ands_explicit(clauses).cast(), context, true, false);
-            pg_sys::ExplainPropertyText(label.as_ptr(), text, self.state.raw());
+            let context = sys::set_deparse_context_plan(self.state.deparse_cxt, self.plan, self.ancestors);
+            let text = sys::deparse_expression(sys::make_ands_explicit(clauses).cast(), context, true, false);
+            sys::ExplainPropertyText(label.as_ptr(), text, self.state.raw());
         }
     }
 }

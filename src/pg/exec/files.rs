@@ -1,7 +1,7 @@
 //! The engine's temporary files. They are PostgreSQL's, so `temp_tablespaces`,
 //! `temp_file_limit`, `log_temp_files` and clean-up after an error all apply.
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::io;
 
 use pgrx::PgSqlErrorCode;
@@ -10,6 +10,7 @@ use pgrx::pg_sys::{self, File};
 use super::shared::Shared;
 use crate::pg::compat;
 use crate::pg::error::{check_interrupts, raise};
+use crate::pg::sys;
 
 /// One call takes an `int` on older servers.
 const MOST_BYTES_PER_CALL: usize = 1 << 24;
@@ -30,11 +31,11 @@ impl Files {
             // SAFETY: only a seat's own participant creates its file.
             let file = unsafe {
                 match shared {
-                    Some(shared) if create => pg_sys::FileSetCreate(shared.files(), name.as_ptr()),
-                    Some(shared) => pg_sys::FileSetOpen(shared.files(), name.as_ptr(), libc::O_RDONLY),
+                    Some(shared) if create => sys::FileSetCreate(shared.files(), name.as_ptr()),
+                    Some(shared) => sys::FileSetOpen(shared.files(), name.as_ptr(), libc::O_RDONLY),
                     None => {
-                        pg_sys::PrepareTempTablespaces();
-                        pg_sys::OpenTemporaryFile(false)
+                        sys::PrepareTempTablespaces();
+                        sys::OpenTemporaryFile(false)
                     }
                 }
             };
@@ -66,7 +67,7 @@ impl Files {
     pub fn close(&mut self) {
         while let Some(entry) = self.open.pop() {
             // SAFETY: the file is open, and is forgotten before it is closed.
-            entry.into_iter().for_each(|file| unsafe { pg_sys::FileClose(file) });
+            entry.into_iter().for_each(|file| unsafe { sys::FileClose(file) });
         }
     }
 }
@@ -96,5 +97,9 @@ fn fail(verb: &str, error: io::Error) -> ! {
         Some(libc::ENOMEM) => PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY,
         _ => PgSqlErrorCode::ERRCODE_IO_ERROR,
     };
-    raise(code, &format!("could not {verb} temporary file: {error}"), "A hash table did not fit in work_mem.")
+    // SAFETY: the text is copied at once. It is in the encoding of `lc_messages`, which need not be UTF-8.
+    let cause =
+        error.raw_os_error().map_or(c"unexpected end of file", |code| unsafe { CStr::from_ptr(libc::strerror(code)) });
+    let message = [format!("could not {verb} temporary file: ").as_bytes(), cause.to_bytes()].concat();
+    raise(code, message, c"A hash table did not fit in work_mem.")
 }

@@ -12,9 +12,11 @@ use super::calls::{passes, reset};
 use super::compare::Condition;
 use super::datum::{Sink, Wanted};
 use super::deform::{Deformer, Tuple};
-use crate::pg::node::{Pg, any_node, items, strip_relabel};
+use crate::pg::node::{Pg, items, strip_relabel};
 use crate::pg::plan::can_fail;
-use crate::pg::{compat, sys};
+use crate::pg::sys;
+use crate::pg::walk::any_node;
+use crate::pg::{compat, unguarded};
 
 /// No page holds more tuples than it has room for a header and a line pointer for.
 const MOST_TUPLES: usize = pg_sys::BLCKSZ as usize / 28;
@@ -69,7 +71,7 @@ impl HeapReader {
         let (relation, estate, plan) =
             (Pg::of(scan.ss.ss_currentRelation), Pg::of(scan.ss.ps.state), Pg::of(scan.ss.ps.plan));
         // SAFETY: the routine is a constant.
-        let is_heap = relation.rd_tableam == unsafe { pg_sys::GetHeapamTableAmRoutine() };
+        let is_heap = relation.rd_tableam == unsafe { sys::GetHeapamTableAmRoutine() };
         let is_mvcc = Pg::maybe(estate.es_snapshot)?.snapshot_type == pg_sys::SnapshotType::SNAPSHOT_MVCC;
         if !is_heap || !is_mvcc || !estate.es_epq_active.is_null() {
             return None;
@@ -336,7 +338,7 @@ impl HeapReader {
             descriptor.rs_ctup.t_self.ip_posid = self.lines[index];
             let buffer = descriptor.rs_cbuf;
             context.ecxt_scantuple =
-                sys::ExecStoreBufferHeapTuple(&raw mut descriptor.rs_ctup, self.scan.ss.ss_ScanTupleSlot, buffer);
+                unguarded::ExecStoreBufferHeapTuple(&raw mut descriptor.rs_ctup, self.scan.ss.ss_ScanTupleSlot, buffer);
             reset(context);
             crate::pg::error::check_interrupts();
             passes(Pg::of(self.scan.ss.ps.qual), context)

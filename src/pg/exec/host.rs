@@ -9,7 +9,7 @@ use super::inputs::Inputs;
 use super::memory::Memory;
 use super::pages;
 use super::shared::Shared;
-use crate::pg::error::{check_interrupts, guard};
+use crate::pg::error::check_interrupts;
 use crate::pg::sys;
 
 pub struct Host {
@@ -86,16 +86,16 @@ impl host::Signals for Host {
         // SAFETY: the first sleep only joins the queue, so no wake-up is missed. Sleeping checks for interrupts.
         unsafe {
             while !ready() {
-                guard(|| sys::ConditionVariableSleep(wakeup, pg_sys::PG_WAIT_EXTENSION));
+                sys::ConditionVariableSleep(wakeup, pg_sys::PG_WAIT_EXTENSION);
             }
-            pg_sys::ConditionVariableCancelSleep();
+            sys::ConditionVariableCancelSleep();
         }
     }
 
     fn wake_all(&mut self) {
         if let Some(shared) = self.shared {
             // SAFETY: the leader initialised the variable.
-            unsafe { pg_sys::ConditionVariableBroadcast(shared.wakeup()) }
+            unsafe { sys::ConditionVariableBroadcast(shared.wakeup()) }
         }
     }
 }

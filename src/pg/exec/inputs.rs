@@ -15,6 +15,7 @@ use super::recheck::Recheck;
 use crate::pg::error::guard;
 use crate::pg::node::{Pg, items};
 use crate::pg::spec::{Exprs, NodeSpec, ReadAhead};
+use crate::pg::sys;
 
 /// With modest read-ahead, a batch is at most this fraction of the rows read before it.
 const MODEST_SHARE: usize = 8;
@@ -56,7 +57,7 @@ pub struct Inputs {
 fn hides_rows(estate: Pg<pg_sys::EState>) -> bool {
     let is_change = Pg::of(estate.es_plannedstmt).commandType != pg_sys::CmdType::CMD_SELECT;
     // SAFETY: this only reads the catalog.
-    let has_policies = |table| unsafe { pg_sys::check_enable_rls(table, pg_sys::InvalidOid, true) } != pg_sys::CheckEnableRlsResult::RLS_NONE as i32;
+    let has_policies = |table| unsafe { sys::check_enable_rls(table, pg_sys::InvalidOid, true) } != pg_sys::CheckEnableRlsResult::RLS_NONE as i32;
     items::<pg_sys::RangeTblEntry>(estate.es_range_table).any(|entry| {
         entry.security_barrier
             || (is_change && entry.relkind as u8 == pg_sys::RELKIND_VIEW)
@@ -76,10 +77,10 @@ impl Inputs {
         // SAFETY: the executor state owns the slot and the contexts.
         let new_context = unsafe {
             let (estate, descriptor) = (node.ss.ps.state, (*node.ss.ss_ScanTupleSlot).tts_tupleDescriptor);
-            let slot = Pg::of(pg_sys::ExecInitExtraTupleSlot(estate, descriptor, &raw const pg_sys::TTSOpsVirtual));
+            let slot = Pg::of(sys::ExecInitExtraTupleSlot(estate, descriptor, &raw const pg_sys::TTSOpsVirtual));
             mark_filled(slot, (*descriptor).natts as usize);
             move || {
-                let mut context = Pg::of(pg_sys::CreateExprContext(estate));
+                let mut context = Pg::of(sys::CreateExprContext(estate));
                 context.ecxt_scantuple = slot.raw();
                 context
             }
@@ -130,7 +131,7 @@ impl Inputs {
         (input.rows_read, input.is_exhausted) = (0, false);
         if input.child.chgParam.is_null() {
             // SAFETY: the child is ours.
-            guard(|| unsafe { crate::pg::sys::ExecReScan(input.child.raw()) });
+            guard(|| unsafe { crate::pg::unguarded::ExecReScan(input.child.raw()) });
         }
     }
 

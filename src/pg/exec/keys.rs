@@ -9,10 +9,11 @@ use super::columns::SideColumns;
 use super::datum::{self, Arena, Type, is_toasted, without_padding};
 use super::numeric;
 use crate::pg::equality::Method;
-use crate::pg::error::{check_interrupts, guard};
+use crate::pg::error::check_interrupts;
 use crate::pg::node::Pg;
 use crate::pg::spec::NodeSpec;
 use crate::pg::sys;
+use crate::pg::unguarded;
 
 struct Step {
     method: Method,
@@ -39,9 +40,7 @@ impl Keys {
             Step {
                 method: equality.method,
                 // SAFETY: the expression is from the parent's plan.
-                expr: columns
-                    .expr
-                    .map(|expr| Pg::of(guard(|| unsafe { sys::ExecInitExpr(expr.raw().cast(), parent.raw()) }))),
+                expr: columns.expr.map(|expr| Pg::of(unsafe { sys::ExecInitExpr(expr.raw().cast(), parent.raw()) })),
                 hash: (equality.method == Method::Hashed).then(|| Function::new(hash, 1, equality.collation)),
                 kind: columns.kind,
                 value: columns.value,
@@ -192,6 +191,6 @@ unsafe fn contents<'a>(word: u64) -> &'a [u8] {
         if varatt_is_1b(value) && !varatt_is_1b_e(value) {
             return std::slice::from_raw_parts(value.cast::<u8>().add(1), varsize_1b(value) - 1);
         }
-        datum::contents(if is_toasted(value) { sys::detoast_attr(value) as u64 } else { word })
+        datum::contents(if is_toasted(value) { unguarded::detoast_attr(value) as u64 } else { word })
     }
 }

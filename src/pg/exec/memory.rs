@@ -13,6 +13,7 @@ use winnow_engine::host::Slab;
 use super::pages;
 use super::shared::Shared;
 use crate::pg::error::raise;
+use crate::pg::sys;
 
 pub struct Memory {
     context: MemoryContext,
@@ -27,14 +28,14 @@ impl Memory {
         let (first, most) = (pg_sys::ALLOCSET_SMALL_INITSIZE as usize, pg_sys::ALLOCSET_SMALL_MAXSIZE as usize);
         // SAFETY: the name is static.
         let context = unsafe {
-            pg_sys::AllocSetContextCreateInternal(pg_sys::CurrentMemoryContext, c"pg_winnow".as_ptr(), 0, first, most)
+            sys::AllocSetContextCreateInternal(pg_sys::CurrentMemoryContext, c"pg_winnow".as_ptr(), 0, first, most)
         };
         Self { context, bases: Vec::new(), segments: Vec::new() }
     }
 
     pub fn allocate_private(&mut self, words: usize) -> *mut u64 {
         // SAFETY: the context lives as long as the node.
-        let base = unsafe { pg_sys::MemoryContextAllocHuge(self.context, words * 8) };
+        let base = unsafe { sys::MemoryContextAllocHuge(self.context, words * 8) };
         pages::prefer_huge(base as usize, words * 8);
         base.cast()
     }
@@ -56,18 +57,17 @@ impl Memory {
         let grows = pages::should_grow(bytes);
         // SAFETY: the pin lets the segment outlive this process. The last user of `shared` removes it.
         unsafe {
-            let segment =
-                pg_sys::dsm_create(if grows { 1 } else { bytes }, pg_sys::DSM_CREATE_NULL_IF_MAXSEGMENTS as i32);
+            let segment = sys::dsm_create(if grows { 1 } else { bytes }, pg_sys::DSM_CREATE_NULL_IF_MAXSEGMENTS as i32);
             if segment.is_null() {
                 return None;
             }
-            let base = if grows { pages::grow(segment, bytes) } else { Some(pg_sys::dsm_segment_address(segment)) };
+            let base = if grows { pages::grow(segment, bytes) } else { Some(sys::dsm_segment_address(segment)) };
             let Some(base) = base else {
-                pg_sys::dsm_detach(segment);
+                sys::dsm_detach(segment);
                 return None;
             };
-            pg_sys::dsm_pin_segment(segment);
-            handle.store(pg_sys::dsm_segment_handle(segment), SeqCst);
+            sys::dsm_pin_segment(segment);
+            handle.store(sys::dsm_segment_handle(segment), SeqCst);
             self.note(number.into(), segment, base.cast());
             Some(Slab { number, base: base.cast() })
         }
@@ -83,16 +83,16 @@ impl Memory {
         for (number, handle) in shared.iter().flat_map(Shared::slab_handles).enumerate() {
             if handle != 0 && self.bases.get(number).is_none_or(|base| base.is_null()) {
                 // SAFETY: this process has not mapped the segment yet.
-                let segment = unsafe { pg_sys::dsm_attach(handle) };
+                let segment = unsafe { sys::dsm_attach(handle) };
                 if segment.is_null() {
                     let code = PgSqlErrorCode::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE;
-                    raise(code, "could not map dynamic shared memory segment", "The segment no longer exists.");
+                    raise(code, "could not map dynamic shared memory segment", c"The segment no longer exists.");
                 }
                 // SAFETY: the segment is attached.
                 let base = unsafe {
-                    let bytes = pg_sys::dsm_segment_map_length(segment);
+                    let bytes = sys::dsm_segment_map_length(segment);
                     let aligned = pages::should_grow(bytes).then(|| pages::map_aligned(segment, bytes)).flatten();
-                    aligned.unwrap_or_else(|| pg_sys::dsm_segment_address(segment))
+                    aligned.unwrap_or_else(|| sys::dsm_segment_address(segment))
                 };
                 self.note(number, segment, base.cast());
             }
@@ -104,8 +104,8 @@ impl Memory {
         self.bases.clear();
         // SAFETY: the engine has let go of all of it.
         unsafe {
-            self.segments.drain(..).for_each(|segment| pg_sys::dsm_detach(segment));
-            pg_sys::MemoryContextReset(self.context);
+            self.segments.drain(..).for_each(|segment| sys::dsm_detach(segment));
+            sys::MemoryContextReset(self.context);
         }
     }
 }

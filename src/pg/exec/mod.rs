@@ -27,12 +27,12 @@ mod state;
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
-use pgrx::PgMemoryContexts;
 use pgrx::pg_sys::{self, CustomExecMethods, CustomScan, CustomScanState, EState, ParallelContext, TupleTableSlot};
 
-use super::error::{entry, guard};
+use super::Static;
+use super::error::entry;
 use super::node::{Pg, append, items};
-use super::{Static, sys};
+use crate::pg::sys;
 use state::State;
 
 #[repr(C)]
@@ -42,6 +42,7 @@ struct ScanState {
     methods: CustomExecMethods,
     /// Dropped with the query's memory context, since End is not called after an error.
     state: *mut State,
+    on_delete: pg_sys::MemoryContextCallback,
 }
 
 static EXEC_METHODS: Static<CustomExecMethods> = Static(CustomExecMethods {
@@ -69,7 +70,7 @@ fn state(node: *mut CustomScanState) -> Pg<State> {
 pub unsafe extern "C-unwind" fn create_state(scan: *mut CustomScan) -> *mut pg_sys::Node {
     // SAFETY: PostgreSQL lets a provider embed its state node in a larger structure.
     entry(|| unsafe {
-        let mut node = Pg::of(pg_sys::palloc0(size_of::<ScanState>()).cast::<ScanState>());
+        let mut node = Pg::of(sys::palloc0(size_of::<ScanState>()).cast::<ScanState>());
         node.base.ss.ps.type_ = pg_sys::NodeTag::T_CustomScanState;
         node.methods = CustomExecMethods { CustomName: (*(*scan).methods).CustomName, ..EXEC_METHODS.0 };
         node.base.methods = &raw const node.methods;
@@ -84,12 +85,20 @@ unsafe extern "C-unwind" fn begin(node: *mut CustomScanState, estate: *mut EStat
             flags & !((pg_sys::EXEC_FLAG_REWIND | pg_sys::EXEC_FLAG_BACKWARD | pg_sys::EXEC_FLAG_MARK) as c_int);
         for plan in items::<pg_sys::Plan>(Pg::of(node.base.ss.ps.plan).view::<CustomScan>().custom_plans) {
             // SAFETY: the plan is our child.
-            let child = guard(|| unsafe { sys::ExecInitNode(plan.raw(), estate, flags) });
+            let child = unsafe { sys::ExecInitNode(plan.raw(), estate, flags) };
             node.base.custom_ps = append(node.base.custom_ps, child);
         }
-        let state = State::new(node.view());
-        node.state = PgMemoryContexts::For(Pg::of(estate).es_query_cxt).leak_and_drop_on_delete(state);
+        node.state = Box::into_raw(Box::new(State::new(node.view())));
+        node.on_delete =
+            pg_sys::MemoryContextCallback { func: Some(drop_state), arg: node.state.cast(), next: null_mut() };
+        // SAFETY: the callback is part of the node, which is in that context.
+        unsafe { sys::MemoryContextRegisterResetCallback(Pg::of(estate).es_query_cxt, &raw mut node.on_delete) };
     });
+}
+
+unsafe extern "C-unwind" fn drop_state(state: *mut c_void) {
+    // SAFETY: `begin` made the box, and this is called once.
+    entry(|| drop(unsafe { Box::from_raw(state.cast::<State>()) }));
 }
 
 unsafe extern "C-unwind" fn exec(node: *mut CustomScanState) -> *mut TupleTableSlot {
@@ -106,8 +115,7 @@ unsafe extern "C-unwind" fn end(node: *mut CustomScanState) {
         state(node).shut_down();
         state(node).end_run();
         // SAFETY: the children are ours.
-        items::<pg_sys::PlanState>(Pg::of(node).custom_ps)
-            .for_each(|child| guard(|| unsafe { sys::ExecEndNode(child.raw()) }));
+        items::<pg_sys::PlanState>(Pg::of(node).custom_ps).for_each(|child| unsafe { sys::ExecEndNode(child.raw()) });
     });
 }
 

@@ -11,6 +11,7 @@ use std::sync::LazyLock;
 use pgrx::pg_sys::{self, Datum, dsm_segment};
 
 use crate::pg::error::check_interrupts;
+use crate::pg::sys;
 
 const SMALL_PAGE: usize = 4 << 10;
 const HUGE_PAGE: usize = 2 << 20;
@@ -24,7 +25,7 @@ const MADV_COLLAPSE: i32 = 25;
 /// Whether the administrator gives huge pages to a program that asks, even if that takes compaction.
 static MAY_COLLAPSE: LazyLock<bool> = LazyLock::new(|| {
     let read =
-        |name| std::fs::read_to_string(format!("/sys/kernel/mm/transparent_hugepage/{name}")).unwrap_or_default();
+        |name| std::fs::read_to_string(format!("/unguarded/kernel/mm/transparent_hugepage/{name}")).unwrap_or_default();
     let serves_advice = |choices: String| choices.contains("[always]") || choices.contains("madvise]");
     read("hpage_pmd_size").trim().parse() == Ok(HUGE_PAGE)
         && ["enabled", "defrag"].map(read).into_iter().all(serves_advice)
@@ -77,7 +78,7 @@ pub fn should_grow(bytes: usize) -> bool {
 pub unsafe fn grow(segment: *mut dsm_segment, bytes: usize) -> Option<*mut c_void> {
     // SAFETY: the name is the one that `dsm_impl.c` gave the segment, and the descriptor is ours to close.
     unsafe {
-        let name = CString::new(format!("/PostgreSQL.{}", pg_sys::dsm_segment_handle(segment))).ok()?;
+        let name = CString::new(format!("/PostgreSQL.{}", sys::dsm_segment_handle(segment))).ok()?;
         let descriptor = libc::shm_open(name.as_ptr(), libc::O_RDWR, 0);
         let file = (descriptor >= 0).then(|| File::from_raw_fd(descriptor))?;
         let base = map_aligned(segment, bytes)?;
@@ -136,11 +137,11 @@ pub unsafe fn map_aligned(segment: *mut dsm_segment, bytes: usize) -> Option<*mu
         libc::munmap(reserved, before);
         libc::munmap(base.byte_add(len), HUGE_PAGE - before);
         let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
-        if libc::mremap(pg_sys::dsm_segment_address(segment), 0, len, flags, base) != base {
+        if libc::mremap(sys::dsm_segment_address(segment), 0, len, flags, base) != base {
             libc::munmap(base, len);
             return None;
         }
-        pg_sys::on_dsm_detach(segment, Some(unmap), (base.addr() + len / HUGE_PAGE).into());
+        sys::on_dsm_detach(segment, Some(unmap), (base.addr() + len / HUGE_PAGE).into());
         Some(base)
     }
 }

@@ -7,7 +7,7 @@ use super::heap::HeapReader;
 use super::state::State;
 use crate::pg::node::{Pg, items, strip_relabel};
 use crate::pg::spec::ReadAhead;
-use crate::pg::{settings, sys};
+use crate::pg::{settings, unguarded};
 
 enum Source {
     /// Any plan, through `ExecProcNode`.
@@ -53,13 +53,13 @@ impl Reader {
         // SAFETY: this does for the child what `ExecProcNode` would.
         unsafe {
             if !child.chgParam.is_null() {
-                sys::ExecReScan(child.raw());
+                unguarded::ExecReScan(child.raw());
             }
             if let Source::Rows = self.source {
                 return read_rows(child, &self.wanted, sink);
             }
             if !child.instrument.is_null() {
-                sys::InstrStartNode(child.instrument);
+                unguarded::InstrStartNode(child.instrument);
             }
             let has_more = match &mut self.source {
                 Source::Heap(heap) => heap.read(sink),
@@ -69,7 +69,7 @@ impl Reader {
                 Source::Rows => unreachable!("handled above"),
             };
             if !child.instrument.is_null() {
-                sys::InstrStopNode(child.instrument, (sink.batch.len - before) as f64);
+                unguarded::InstrStopNode(child.instrument, (sink.batch.len - before) as f64);
             }
             has_more
         }
@@ -125,7 +125,7 @@ unsafe fn read_rows(child: Pg<PlanState>, wanted: &[Wanted], sink: &mut Sink) ->
                 return false;
             };
             if (slot.tts_nvalid as usize) < needed {
-                sys::slot_getsomeattrs_int(slot.raw(), needed as i32);
+                unguarded::slot_getsomeattrs_int(slot.raw(), needed as i32);
             }
             let row = sink.batch.len;
             let put = |column: &Wanted, sink: &mut Sink| {

@@ -7,7 +7,7 @@ use super::calls::{Function, check_execute_privilege, in_context, passes, reset,
 use super::columns::{Columns, Origin, scan_column, scan_columns};
 use super::compare::Condition;
 use crate::pg::equality::Method;
-use crate::pg::error::{check_interrupts, guard};
+use crate::pg::error::check_interrupts;
 use crate::pg::node::{Pg, items};
 use crate::pg::spec::NodeSpec;
 use crate::pg::sys;
@@ -44,7 +44,7 @@ impl Recheck {
         let conditions: Vec<_> =
             items(residual).map_while(|clause| Condition::recognise(clause, &mut scan_column)).collect();
         // SAFETY: the residual is from the parent's plan. Compiling it also checks privileges.
-        let qual = Pg::maybe(guard(|| unsafe { sys::ExecInitQual(residual, parent.raw()) }));
+        let qual = Pg::maybe(unsafe { sys::ExecInitQual(residual, parent.raw()) });
         Self {
             keys: keys.collect(),
             qual: qual.filter(|_| conditions.len() < items::<Node>(residual).len()),

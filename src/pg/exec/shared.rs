@@ -8,6 +8,7 @@ use winnow_engine::{Board, Plan};
 
 use crate::pg::error::entry;
 use crate::pg::node::Pg;
+use crate::pg::sys;
 
 /// Slabs grow geometrically, so this is ample for any budget. Past it a join spills.
 const MOST_SLABS: usize = 512;
@@ -54,9 +55,9 @@ impl Shared {
         unsafe {
             memory.write_bytes(0, Self::size(plan, seats));
             ((*header).budget_bytes, (*header).bloom_filter) = limits;
-            ((*header).seats, (*header).segment) = (seats, pg_sys::dsm_segment_handle(segment.raw()));
-            pg_sys::ConditionVariableInit(&raw mut (*header).wakeup);
-            pg_sys::SharedFileSetInit(&raw mut (*header).files, segment.raw());
+            ((*header).seats, (*header).segment) = (seats, sys::dsm_segment_handle(segment.raw()));
+            sys::ConditionVariableInit(&raw mut (*header).wakeup);
+            sys::SharedFileSetInit(&raw mut (*header).files, segment.raw());
         }
         Self(header).enrol(segment.raw())
     }
@@ -67,8 +68,8 @@ impl Shared {
         let header = memory.cast::<Header>();
         // SAFETY: the worker has mapped the segment that `memory` is in.
         unsafe {
-            let segment = pg_sys::dsm_find_mapping((*header).segment);
-            pg_sys::SharedFileSetAttach(&raw mut (*header).files, segment);
+            let segment = sys::dsm_find_mapping((*header).segment);
+            sys::SharedFileSetAttach(&raw mut (*header).files, segment);
             Self(header).enrol(segment)
         }
     }
@@ -81,7 +82,7 @@ impl Shared {
             }
         }
         // SAFETY: the callback runs while the segment is still mapped, after an error too.
-        unsafe { pg_sys::on_dsm_detach(segment, Some(detach), self.0.into()) };
+        unsafe { sys::on_dsm_detach(segment, Some(detach), self.0.into()) };
         self.atomics().0.fetch_add(1, SeqCst);
         self
     }
@@ -141,7 +142,7 @@ impl Shared {
         for handle in slabs.iter().take(count.load(SeqCst) as usize).map(|handle| handle.swap(0, SeqCst)) {
             if handle != 0 {
                 // SAFETY: the segment was pinned, and the swap gives it to one caller.
-                unsafe { pg_sys::dsm_unpin_segment(handle) }
+                unsafe { sys::dsm_unpin_segment(handle) }
             }
         }
     }
@@ -155,7 +156,7 @@ impl Shared {
         self.atomics().1.store(0, SeqCst);
         // SAFETY: the caller vouches for it.
         unsafe {
-            pg_sys::SharedFileSetDeleteAll(&raw mut (*self.0).files);
+            sys::SharedFileSetDeleteAll(&raw mut (*self.0).files);
             self.0.add(1).cast::<u64>().write_bytes(0, Board::words(plan, self.seats()));
         }
     }

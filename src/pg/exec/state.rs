@@ -13,8 +13,10 @@ use super::inputs::Inputs;
 use super::memory::Memory;
 use super::shared::Shared;
 use crate::pg::error::guard;
-use crate::pg::node::{Pg, any_node, is_empty, is_member, items};
+use crate::pg::node::{Pg, is_empty, is_member, items};
 use crate::pg::spec::{Exprs, NodeSpec};
+use crate::pg::sys;
+use crate::pg::walk::any_node;
 use crate::pg::{registry, settings, statistics};
 
 /// A child starts at once if at most this share of its cost comes before its first row.
@@ -44,7 +46,7 @@ pub struct State {
 
 fn current_limits() -> (usize, bool) {
     // SAFETY: this only reads settings.
-    (unsafe { pg_sys::get_hash_memory_limit() }, settings::ENABLE_BLOOM_FILTER.get())
+    (unsafe { sys::get_hash_memory_limit() }, settings::ENABLE_BLOOM_FILTER.get())
 }
 
 fn compile(
@@ -150,7 +152,7 @@ impl State {
     /// The caller must be under a guard.
     pub unsafe fn hand_over(&mut self, wanted: &[Wanted], sink: &mut Sink) -> bool {
         // SAFETY: this only compares addresses.
-        unsafe { pg_sys::check_stack_depth() };
+        unsafe { sys::check_stack_depth() };
         while sink.room() > 0 {
             if self.emitter.has_rows() {
                 // SAFETY: the caller vouches for it.
@@ -197,7 +199,7 @@ impl State {
         if !changed.is_null() {
             // SAFETY: `ExecReScan` does this for other nodes' children, but not for ours.
             items::<PlanState>(self.node.custom_ps)
-                .for_each(|child| unsafe { pg_sys::UpdateChangedParamSet(child.raw(), changed) });
+                .for_each(|child| unsafe { sys::UpdateChangedParamSet(child.raw(), changed) });
         }
         self.emitter.clear();
         self.is_shut_down = false;
@@ -218,7 +220,7 @@ impl State {
         let is_subquery = self.spec.marker.is_some() && self.spec.kind.keeps(Side::Probe) != Keep::None;
         let recheck = Pg::maybe(Pg::of(node.state).es_epq_active).filter(|_| is_subquery);
         // SAFETY: a null pointer is the empty set.
-        let is_single = unsafe { pg_sys::bms_num_members(changed) } == 1;
+        let is_single = unsafe { sys::bms_num_members(changed) } == 1;
         is_empty(changed) || recheck.is_some_and(|recheck| is_single && is_member(recheck.epqParam as u32, changed))
     }
 

@@ -8,7 +8,9 @@ use std::ptr::null_mut;
 use pgrx::pg_sys::{self, Agg, Aggref, Const, CustomScan, Node, Plan, PlannedStmt, TargetEntry, Var};
 
 use super::tree;
-use crate::pg::node::{Pg, append, copy, each_node, items, list_of, substitute};
+use crate::pg::node::{Pg, append, copy, items, list_of};
+use crate::pg::sys;
+use crate::pg::walk::{each_node, substitute};
 use crate::pg::{exec, registry};
 
 pub fn push_down(statement: Pg<PlannedStmt>) {
@@ -68,14 +70,14 @@ fn try_to_move(mut plan: Pg<Agg>) -> Option<()> {
         for (number, mut partial) in (1..).zip(partials) {
             partial.aggsplit = pg_sys::AggSplit::AGGSPLIT_INITIAL_SERIAL;
             let place = items::<Node>(scan.custom_scan_tlist).len() as i16 + 1;
-            let entry = pg_sys::makeTargetEntry(partial.raw().cast(), place, null_mut(), false);
+            let entry = sys::makeTargetEntry(partial.raw().cast(), place, null_mut(), false);
             scan.custom_scan_tlist = append(scan.custom_scan_tlist, entry);
-            let output = pg_sys::makeVarFromTargetEntry(pg_sys::INDEX_VAR, entry);
-            let output = pg_sys::makeTargetEntry(output.cast(), number, null_mut(), false);
+            let output = sys::makeVarFromTargetEntry(pg_sys::INDEX_VAR, entry);
+            let output = sys::makeTargetEntry(output.cast(), number, null_mut(), false);
             scan.scan.plan.targetlist = append(scan.scan.plan.targetlist, output);
             for mut call in uses.iter().copied().filter(|call| call.aggtransno == partial.aggtransno) {
-                let state = pg_sys::makeVarFromTargetEntry(pg_sys::OUTER_VAR, output);
-                call.args = list_of([pg_sys::makeTargetEntry(state.cast(), 1, null_mut(), false)]);
+                let state = sys::makeVarFromTargetEntry(pg_sys::OUTER_VAR, output);
+                call.args = list_of([sys::makeTargetEntry(state.cast(), 1, null_mut(), false)]);
                 (call.aggfilter, call.aggsplit) = (null_mut(), plan.aggsplit | pg_sys::AGGSPLITOP_COMBINE);
             }
         }

@@ -8,14 +8,17 @@ use pgrx::pg_sys::{
 };
 
 use super::path::Inputs;
+use crate::pg::error::check_interrupts;
 use crate::pg::node::{Pg, list_of, make, oids, pointers};
+use crate::pg::sys;
 
 pub fn leaves(node: Pg<Node>) -> *mut pg_sys::Bitmapset {
+    check_interrupts();
     // SAFETY: these only allocate. The planner has checked the depth of the tree with larger frames.
     unsafe {
         match node.cast::<SetOperationStmt>() {
-            Some(statement) => pg_sys::bms_join(leaves(Pg::of(statement.larg)), leaves(Pg::of(statement.rarg))),
-            None => pg_sys::bms_make_singleton(node.view::<RangeTblRef>().rtindex),
+            Some(statement) => sys::bms_join(leaves(Pg::of(statement.larg)), leaves(Pg::of(statement.rarg))),
+            None => sys::bms_make_singleton(node.view::<RangeTblRef>().rtindex),
         }
     }
 }
@@ -45,18 +48,16 @@ impl Arm {
         unsafe {
             let Some(reference) = node.cast::<RangeTblRef>() else {
                 let relation =
-                    Pg::of(pg_sys::fetch_upper_rel(root.raw(), UpperRelationKind::UPPERREL_SETOP, leaves(node)));
+                    Pg::of(sys::fetch_upper_rel(root.raw(), UpperRelationKind::UPPERREL_SETOP, leaves(node)));
                 let form = Self::union_all(root, parent, node).map_or(Form::Nested, Form::UnionAll);
                 return Self { relation, form, is_parallel_safe: relation.consider_parallel };
             };
             let relation = Pg::of(*root.simple_rel_array.add(reference.rtindex as usize));
-            let result =
-                Pg::of(pg_sys::fetch_upper_rel(relation.subroot, UpperRelationKind::UPPERREL_FINAL, null_mut()));
-            let mut target = Pg::of(pg_sys::copy_pathtarget(relation.reltarget));
+            let result = Pg::of(sys::fetch_upper_rel(relation.subroot, UpperRelationKind::UPPERREL_FINAL, null_mut()));
+            let mut target = Pg::of(sys::copy_pathtarget(relation.reltarget));
             target.exprs = list_of(pointers::<Node>(target.exprs).take(oids(parent.colTypes).count()));
-            pg_sys::set_pathtarget_cost_width(root.raw(), target.raw());
-            let is_parallel_safe =
-                relation.consider_parallel && pg_sys::is_parallel_safe(root.raw(), target.exprs.cast());
+            sys::set_pathtarget_cost_width(root.raw(), target.raw());
+            let is_parallel_safe = relation.consider_parallel && sys::is_parallel_safe(root.raw(), target.exprs.cast());
             Self { relation, form: Form::Leaf(result, target), is_parallel_safe }
         }
     }
@@ -110,7 +111,7 @@ impl Arm {
             let is_shared = pg_sys::enable_parallel_append;
             (is_shared || !partial.contains(&false)).then(|| {
                 let (complete, partial) = (those(false), those(true));
-                let path = pg_sys::create_append_path(
+                let path = sys::create_append_path(
                     root.raw(),
                     self.relation.raw(),
                     complete,

@@ -8,6 +8,7 @@ use crate::pg::equality::Method;
 use crate::pg::node::{Pg, items};
 use crate::pg::settings;
 use crate::pg::spec::{NodeSpec, ReadAhead};
+use crate::pg::sys;
 
 // These are multiples of `cpu_operator_cost`.
 const STARTUP: f64 = 4000.0;
@@ -139,7 +140,7 @@ pub fn of(spec: &NodeSpec, work: &Work, inputs: &Inputs, rows: f64) -> (f64, f64
     let stored_rows =
         if removes_repeats { all_build_rows.min(2.0 * builders * work.distinct_build_keys) } else { all_build_rows };
     // SAFETY: this only reads settings.
-    let own_budget = unsafe { pg_sys::get_hash_memory_limit() } as f64 * USABLE_SHARE;
+    let own_budget = unsafe { sys::get_hash_memory_limit() } as f64 * USABLE_SHARE;
     let is_bitmap = work.key_span.is_some_and(|span| span / 8.0 <= (own_budget / 3.0).min(8.0 * all_build_rows));
     let table_bytes =
         if is_bitmap { 0.0 } else { stored_rows * (bytes_of(build, Side::Build) + DIRECTORY_BYTES_PER_ROW) };

@@ -8,8 +8,10 @@ use winnow_engine::Kind;
 
 use super::cost::Work;
 use crate::pg::equality::Method;
+use crate::pg::error::guard;
 use crate::pg::node::{Pg, items, members};
 use crate::pg::spec::{Exprs, NodeSpec};
+use crate::pg::sys;
 
 /// `sides` are the build and the probe side.
 pub fn join(
@@ -24,13 +26,13 @@ pub fn join(
     let per_row = |clauses: *mut List| {
         let mut cost = QualCost::default();
         // SAFETY: the expressions are of this query level.
-        unsafe { pg_sys::cost_qual_eval(&mut cost, clauses, root.raw()) };
+        unsafe { sys::cost_qual_eval(&mut cost, clauses, root.raw()) };
         cost
     };
     let rows = sides.map(|side| side.rows.max(1.0));
     // SAFETY: as above.
     let distinct = [0, 1].map(|side| unsafe {
-        pg_sys::estimate_num_groups(root.raw(), exprs.keys[side], rows[side], null_mut(), null_mut())
+        sys::estimate_num_groups(root.raw(), exprs.keys[side], rows[side], null_mut(), null_mut())
     });
     let mut pairs = rows[0] * rows[1] / distinct[0].max(distinct[1]);
     if let Some(factors) = factors.filter(|_| spec.kind.settles_probe_row_once() || spec.kind.settles_build_row_once())
@@ -70,7 +72,7 @@ pub fn join(
 fn most_combinations(root: Pg<PlannerInfo>, keys: *mut List) -> f64 {
     // SAFETY: the keys are of this query level. An outer join's number has no relation.
     unsafe {
-        let tables = members(pg_sys::pull_varnos(root.raw(), keys.cast())).into_iter();
+        let tables = members(sys::pull_varnos(root.raw(), keys.cast())).into_iter();
         let tables = tables.filter_map(|number| Pg::maybe(*root.simple_rel_array.add(number)));
         tables.map(|table| table.tuples.max(table.rows)).fold(1.0, f64::max)
     }
@@ -82,13 +84,13 @@ fn span_of(root: Pg<PlannerInfo>, expr: Pg<Node>) -> Option<f64> {
     let (mut least, mut greatest) = (i64::MAX, i64::MIN);
     // SAFETY: each slot and the statistics are released. Values are only compared here, so none can leak.
     unsafe {
-        pg_sys::examine_variable(root.raw(), expr.raw(), 0, &mut variable);
+        sys::examine_variable(root.raw(), expr.raw(), 0, &mut variable);
         if variable.statsTuple.is_null() {
             return None;
         }
         for kind in [pg_sys::STATISTIC_KIND_HISTOGRAM, pg_sys::STATISTIC_KIND_MCV] {
             let mut slot = pg_sys::AttStatsSlot::default();
-            if pg_sys::get_attstatsslot(
+            if sys::get_attstatsslot(
                 &mut slot,
                 variable.statsTuple,
                 kind as i32,
@@ -98,10 +100,11 @@ fn span_of(root: Pg<PlannerInfo>, expr: Pg<Node>) -> Option<f64> {
                 for value in (0..slot.nvalues as usize).map(|index| (*slot.values.add(index)).value() as i64) {
                     (least, greatest) = (least.min(value), greatest.max(value));
                 }
-                pg_sys::free_attstatsslot(&mut slot);
+                sys::free_attstatsslot(&mut slot);
             }
         }
-        variable.freefunc.expect("statistics have a destructor")(variable.statsTuple);
+        let free = variable.freefunc.expect("statistics have a destructor");
+        guard(|| free(variable.statsTuple));
     }
     (least <= greatest).then_some(greatest as f64 - least as f64)
 }

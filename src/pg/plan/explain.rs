@@ -8,13 +8,15 @@ use pgrx::pg_sys::{self, CmdType, Node, NodeTag, Path, PlannedStmt, PlannerInfo,
 
 use super::journal::{self, Journal, Subject};
 use super::{path, statement, tree};
-use crate::pg::error::{guard, raise};
-use crate::pg::node::{Pg, any_node, cast, each_node, items, members, pointers};
+use crate::pg::compat;
+use crate::pg::error::raise;
+use crate::pg::node::{Pg, cast, items, members, pointers};
 use crate::pg::operator::JoinType;
 use crate::pg::reason::Reason;
 use crate::pg::settings::{MODE, MODE_NAME, Mode};
 use crate::pg::spec::NodeSpec;
-use crate::pg::{compat, sys};
+use crate::pg::sys;
+use crate::pg::walk::{any_node, each_node};
 
 pub struct Finding {
     pub kind: String,
@@ -30,7 +32,7 @@ pub fn explain(text: &CStr) -> Vec<Finding> {
         let mut report = Report::prepare(query);
         let options = pg_sys::CURSOR_OPT_PARALLEL_OK as i32;
         // SAFETY: the query has been analysed and rewritten.
-        let plan = || Pg::of(guard(|| unsafe { sys::planner(query.raw(), text.as_ptr(), options, null_mut()) }));
+        let plan = || Pg::of(unsafe { sys::planner(query.raw(), text.as_ptr(), options, null_mut()) });
         let (statement, journal) = journal::keep(text.as_ptr(), plan);
         compat::check_table_privileges(statement);
         report.read(statement, &journal);
@@ -48,19 +50,18 @@ fn analyse(text: &CStr) -> Vec<Pg<Query>> {
     let (mut types, mut count) = (null_mut(), 0);
     // SAFETY: each step gets what the one before made.
     unsafe {
-        let [parsed] = pointers(guard(|| sys::pg_parse_query(text.as_ptr()))).collect::<Vec<_>>()[..] else {
-            refuse("It must be exactly one statement.")
+        let [parsed] = pointers(sys::pg_parse_query(text.as_ptr())).collect::<Vec<_>>()[..] else {
+            refuse(c"It must be exactly one statement.")
         };
-        let query =
-            Pg::of(guard(|| sys::parse_analyze_varparams(parsed, text.as_ptr(), &mut types, &mut count, null_mut())));
+        let query = Pg::of(sys::parse_analyze_varparams(parsed, text.as_ptr(), &mut types, &mut count, null_mut()));
         let query = match cast::<pg_sys::CreateTableAsStmt>(query.utilityStmt) {
             Some(creation) => Pg::of(creation.query).view(),
             None => query,
         };
         if query.commandType == CmdType::CMD_UTILITY {
-            refuse("It must be SELECT, INSERT, UPDATE, DELETE, MERGE or CREATE TABLE AS.");
+            refuse(c"It must be SELECT, INSERT, UPDATE, DELETE, MERGE or CREATE TABLE AS.");
         }
-        let queries = items::<Query>(guard(|| sys::QueryRewrite(query.raw())));
+        let queries = items::<Query>(sys::QueryRewrite(query.raw()));
         queries.filter(|query| query.commandType != CmdType::CMD_UTILITY).collect()
     }
 }
@@ -129,7 +130,7 @@ impl Report {
     fn read_level(&mut self, root: Pg<PlannerInfo>, journal: &Journal) {
         // SAFETY: this is how the planner chose the level's path, which it has not freed.
         let best = unsafe {
-            let result = pg_sys::fetch_upper_rel(root.raw(), pg_sys::UpperRelationKind::UPPERREL_FINAL, null_mut());
+            let result = sys::fetch_upper_rel(root.raw(), pg_sys::UpperRelationKind::UPPERREL_FINAL, null_mut());
             // The index lookup for a min or max is planned only in part.
             if (*result).cheapest_total_path.is_null() {
                 return;

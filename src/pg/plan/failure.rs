@@ -6,7 +6,9 @@ use pgrx::pg_sys::{self, Const, Node, NodeTag, Oid, Query};
 
 use super::hazards::calls;
 use crate::pg::compat;
-use crate::pg::node::{Pg, any_child, any_node, items, strip_relabel};
+use crate::pg::node::{Pg, items, strip_relabel};
+use crate::pg::sys;
+use crate::pg::walk::{any_node, search};
 
 /// Built-in functions that are not leakproof, yet have a result for all arguments short of a gigabyte.
 const TOTAL: &[&str] = &[
@@ -57,7 +59,7 @@ pub fn can_fail_even_in_planning(tree: *mut Node) -> bool {
 }
 
 /// Whether anything could fail but the outputs, which are computed for the same rows under any plan.
-pub fn can_fail_before_output(mut statement: Pg<Query>) -> bool {
+pub fn can_fail_before_output(statement: Pg<Query>) -> bool {
     // The planner has yet to put their expressions in place of such columns.
     let mut has_virtual_columns = |node: Pg<Node>| {
         let tables = node.cast::<Query>().into_iter().flat_map(|query| items::<pg_sys::RangeTblEntry>(query.rtable));
@@ -74,14 +76,36 @@ pub fn can_fail_before_output(mut statement: Pg<Query>) -> bool {
     if any_node(statement.raw(), &mut has_virtual_columns) || any_node(statement.targetList, &mut fails_early) {
         return true;
     }
-    let outputs = std::mem::replace(&mut statement.targetList, std::ptr::null_mut());
-    let _restore = scopeguard::guard(statement, |mut statement| statement.targetList = outputs);
-    can_fail(statement.node())
+    can_fail(std::ptr::from_mut(&mut Query { targetList: std::ptr::null_mut(), ..*statement }).cast())
+}
+
+/// Whether a node can raise an error, whatever is below it.
+#[derive(PartialEq)]
+enum Risk {
+    None,
+    /// It calls a function that has no result for some arguments.
+    PartialFunction,
+    Other,
 }
 
 fn fails(tree: *mut Node, in_planning: bool) -> bool {
+    search(tree, |node, walk| match risk_of(node) {
+        Risk::None => {
+            if node.tag() != NodeTag::T_RangeTblFunction {
+                walk.descend(node);
+            }
+            false
+        }
+        // The calls below one that is folded are folded too.
+        Risk::PartialFunction if !in_planning && is_folded_by_planner(node) => {
+            any_node(node.raw(), &mut |below| risk_of(below) == Risk::Other)
+        }
+        _ => true,
+    })
+}
+
+fn risk_of(node: Pg<Node>) -> Risk {
     use NodeTag::*;
-    let Some(node) = Pg::maybe(tree) else { return false };
     let fails_itself = match node.tag() {
         T_List | T_Var | T_Const | T_Param | T_PlaceHolderVar | T_TargetEntry | T_BoolExpr | T_BooleanTest
         | T_NullTest | T_RelabelType | T_CollateExpr | T_CaseExpr | T_CaseWhen | T_CaseTestExpr | T_CoalesceExpr
@@ -98,11 +122,11 @@ fn fails(tree: *mut Node, in_planning: bool) -> bool {
             .any(may_be_negative),
         T_FuncExpr | T_OpExpr | T_DistinctExpr | T_NullIfExpr | T_ScalarArrayOpExpr | T_RowCompareExpr
         | T_CoerceViaIO | T_Aggref => {
-            calls(node, &|function| !is_total(function, node)) && (in_planning || !is_folded_by_planner(node))
+            return if calls(node, &|function| !is_total(function, node)) { Risk::PartialFunction } else { Risk::None };
         }
         _ => true,
     };
-    fails_itself || (node.tag() != T_RangeTblFunction && any_child(node, &mut |child| fails(child.raw(), in_planning)))
+    if fails_itself { Risk::Other } else { Risk::None }
 }
 
 /// The planner evaluates such an expression for stock's plan too, to simplify it or to estimate with it.
@@ -140,10 +164,10 @@ fn is_total(function: Oid, call: Pg<Node>) -> bool {
     use pg_sys::*;
     // SAFETY: these only read the catalog.
     let name = unsafe {
-        if get_func_leakproof(function) {
+        if sys::get_func_leakproof(function) {
             return true;
         }
-        CStr::from_ptr(get_func_name(function)).to_string_lossy()
+        CStr::from_ptr(sys::get_func_name(function)).to_string_lossy()
     };
     let arguments: *mut List = match call.tag() {
         NodeTag::T_OpExpr => call.view::<OpExpr>().args,
@@ -186,10 +210,10 @@ fn is_total(function: Oid, call: Pg<Node>) -> bool {
 fn is_sound_pattern(pattern: Pg<Const>, call: Pg<Node>) -> bool {
     // SAFETY: the constant is text, and the rest only reads the catalog.
     unsafe {
-        let collation = pg_sys::exprInputCollation(call.raw());
-        let text = CStr::from_ptr(pg_sys::text_to_cstring(pattern.constvalue.cast_mut_ptr()));
+        let collation = sys::exprInputCollation(call.raw());
+        let text = CStr::from_ptr(sys::text_to_cstring(pattern.constvalue.cast_mut_ptr()));
         !text.to_bytes().ends_with(b"\\")
             && collation != pg_sys::InvalidOid
-            && pg_sys::get_collation_isdeterministic(collation)
+            && sys::get_collation_isdeterministic(collation)
     }
 }

@@ -7,8 +7,9 @@
 use pgrx::pg_sys::{self, CmdType, CustomScan, ModifyTable, Oid, Plan, PlannedStmt, Query, RangeTblEntry};
 
 use super::tree;
-use crate::pg::node::{Pg, integers, items};
+use crate::pg::node::{Pg, integers, items, with_relation};
 use crate::pg::registry;
+use crate::pg::sys;
 
 /// Whether the query level scans a table in order to change its rows.
 pub fn scans_target(query: Pg<Query>) -> bool {
@@ -43,17 +44,15 @@ pub fn is_in(statement: Pg<PlannedStmt>) -> bool {
 
 fn belongs_to_extension(table: Oid) -> bool {
     // SAFETY: this only reads the catalog.
-    unsafe { pg_sys::getExtensionOfObject(pg_sys::RelationRelationId, table) != pg_sys::InvalidOid }
+    unsafe { sys::getExtensionOfObject(pg_sys::RelationRelationId, table) != pg_sys::InvalidOid }
 }
 
 /// A foreign table, or one with an access method other than the heap.
 fn has_foreign_storage(table: Oid) -> bool {
-    // SAFETY: the planner has locked the table, which stays open while it is read.
-    unsafe {
-        let relation = Pg::of(pg_sys::relation_open(table, pg_sys::NoLock as i32));
-        let is_foreign = Pg::of(relation.rd_rel).relkind as u8 == pg_sys::RELKIND_FOREIGN_TABLE
-            || !(relation.rd_tableam.is_null() || relation.rd_tableam == pg_sys::GetHeapamTableAmRoutine());
-        pg_sys::relation_close(relation.raw(), pg_sys::NoLock as i32);
-        is_foreign
-    }
+    with_relation(table, pg_sys::NoLock as i32, |relation| {
+        // SAFETY: the routine is a constant.
+        let heap = unsafe { sys::GetHeapamTableAmRoutine() };
+        Pg::of(relation.rd_rel).relkind as u8 == pg_sys::RELKIND_FOREIGN_TABLE
+            || !(relation.rd_tableam.is_null() || relation.rd_tableam == heap)
+    })
 }

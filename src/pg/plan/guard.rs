@@ -10,6 +10,7 @@ use pgrx::pg_sys::{self, FromExpr, JoinExpr, Node, PlannerInfo, RelOptInfo, Rest
 use super::failure::can_fail;
 use super::marker::is_not_in;
 use crate::pg::node::{Pg, is_subset, items};
+use crate::pg::sys;
 
 /// The size of a minimal tuple's header in stock's own test.
 const HEADER_BYTES: f64 = 24.0;
@@ -17,7 +18,7 @@ const HEADER_BYTES: f64 = 24.0;
 pub fn stock_would_hash(subquery: Pg<RelOptInfo>) -> bool {
     let width = (f64::from(Pg::of(subquery.reltarget).width) / 8.0).ceil() * 8.0;
     // SAFETY: this only reads settings.
-    subquery.rows * (width + HEADER_BYTES) <= unsafe { pg_sys::get_hash_memory_limit() } as f64
+    subquery.rows * (width + HEADER_BYTES) <= unsafe { sys::get_hash_memory_limit() } as f64
 }
 
 /// Whether another condition on the tables that the join tests could fail.
@@ -25,8 +26,8 @@ pub fn protects_a_condition(root: Pg<PlannerInfo>, join: Pg<SpecialJoinInfo>) ->
     let is_exposed = |condition: Pg<Node>| {
         // SAFETY: these only walk an expression and compare sets.
         let is_related = unsafe {
-            let tables = pg_sys::pull_varnos(root.raw(), condition.raw());
-            pg_sys::bms_overlap(tables, join.min_lefthand) && !pg_sys::bms_overlap(tables, join.syn_righthand)
+            let tables = sys::pull_varnos(root.raw(), condition.raw());
+            sys::bms_overlap(tables, join.min_lefthand) && !sys::bms_overlap(tables, join.syn_righthand)
         };
         is_related && !is_not_in(condition) && can_fail(condition.raw())
     };
@@ -56,16 +57,16 @@ pub fn keep_order(root: Pg<PlannerInfo>, condition: Pg<RestrictInfo>) {
     // SAFETY: these only compare and unite sets. A join may always be made to wait for what is below it in FROM.
     unsafe {
         let is_own = |join: &Pg<SpecialJoinInfo>| {
-            pg_sys::bms_overlap(join.syn_righthand, condition.clause_relids)
-                && pg_sys::bms_overlap(join.syn_lefthand, condition.clause_relids)
+            sys::bms_overlap(join.syn_righthand, condition.clause_relids)
+                && sys::bms_overlap(join.syn_lefthand, condition.clause_relids)
         };
         let Some(mut own) = joins.clone().find(is_own).filter(|_| can_fail(condition.clause.cast())) else { return };
         for earlier in joins {
             if is_subset(earlier.syn_righthand, own.syn_lefthand)
-                && pg_sys::bms_overlap(earlier.min_lefthand, own.min_lefthand)
+                && sys::bms_overlap(earlier.min_lefthand, own.min_lefthand)
             {
                 own.min_lefthand =
-                    pg_sys::bms_union(own.min_lefthand, pg_sys::bms_union(earlier.min_lefthand, earlier.min_righthand));
+                    sys::bms_union(own.min_lefthand, sys::bms_union(earlier.min_lefthand, earlier.min_righthand));
             }
         }
     }

@@ -8,8 +8,10 @@ use super::failure::can_fail;
 use super::session;
 use crate::pg::compat;
 use crate::pg::error::entry;
-use crate::pg::node::{Pg, any_child, any_node, cast, items};
+use crate::pg::node::{Pg, cast, items};
 use crate::pg::spec::ReadAhead;
+use crate::pg::sys;
+use crate::pg::walk::{any_node, search};
 
 #[derive(Clone, Copy)]
 pub struct Hazards {
@@ -99,16 +101,25 @@ pub fn reading_has_side_effects(query: Pg<Query>) -> bool {
     row_sources(query).any(has_side_effects)
 }
 
-/// A WITH query that changes rows is no hazard: it runs to its end however much of it is read.
 pub fn ctes_have_side_effects(query: Pg<Query>) -> bool {
+    selecting_ctes(query).any(has_side_effects)
+}
+
+/// A WITH query that changes rows is no hazard: it runs to its end however much of it is read.
+fn selecting_ctes(query: Pg<Query>) -> impl Iterator<Item = *mut Node> {
     let queries = items::<CommonTableExpr>(query.cteList).filter_map(|cte| cast::<Query>(cte.ctequery));
-    queries.filter(|query| query.commandType == CmdType::CMD_SELECT).any(|query| has_side_effects(query.node()))
+    queries.filter(|query| query.commandType == CmdType::CMD_SELECT).map(Pg::node)
 }
 
 /// Volatile functions and row locks.
 pub fn has_side_effects(tree: *mut Node) -> bool {
-    let Some(node) = Pg::maybe(tree) else { return false };
-    if let Some(query) = node.cast::<Query>() {
+    // SAFETY: this only reads the catalog.
+    let is_volatile = |function| unsafe { sys::func_volatile(function) } as u8 == pg_sys::PROVOLATILE_VOLATILE;
+    search(tree, |node, walk| {
+        let Some(query) = node.cast::<Query>() else {
+            walk.descend(node);
+            return node.tag() == NodeTag::T_NextValueExpr || calls(node, &is_volatile);
+        };
         let own_parts = [
             query.targetList.cast(),
             compat::grouping_keys(query).cast(),
@@ -116,16 +127,9 @@ pub fn has_side_effects(tree: *mut Node) -> bool {
             query.limitCount,
             query.limitOffset,
         ];
-        return !query.rowMarks.is_null()
-            || reading_has_side_effects(query)
-            || ctes_have_side_effects(query)
-            || own_parts.into_iter().any(has_side_effects);
-    }
-    // SAFETY: this only reads the catalog.
-    let is_volatile = |function| unsafe { pg_sys::func_volatile(function) } as u8 == pg_sys::PROVOLATILE_VOLATILE;
-    node.tag() == NodeTag::T_NextValueExpr
-        || calls(node, &is_volatile)
-        || any_child(node, &mut |child| has_side_effects(child.raw()))
+        row_sources(query).chain(selecting_ctes(query)).chain(own_parts).for_each(|part| walk.visit(part));
+        !query.rowMarks.is_null()
+    })
 }
 
 /// Whether two runs of a subquery under one snapshot could give different rows.
@@ -137,7 +141,7 @@ pub fn may_vary(tree: *mut Node) -> bool {
         NodeTag::T_Aggref => {
             let aggregate = node.view::<pg_sys::Aggref>();
             // SAFETY: this only reads the catalog.
-            let name = unsafe { std::ffi::CStr::from_ptr(pg_sys::get_func_name(aggregate.aggfnoid)) };
+            let name = unsafe { std::ffi::CStr::from_ptr(sys::get_func_name(aggregate.aggfnoid)) };
             let is_exact_sum = name == c"sum" && [pg_sys::INT8OID, pg_sys::NUMERICOID].contains(&aggregate.aggtype);
             aggregate.aggfnoid.to_u32() >= pg_sys::FirstGenbkiObjectId
                 || !(ignores_order.contains(&name) || is_exact_sum)
@@ -189,5 +193,5 @@ pub fn calls(node: Pg<Node>, mut test: &dyn Fn(Oid) -> bool) -> bool {
     let is_plain =
         matches!(node.tag(), T_Var | T_Const | T_Param | T_List | T_TargetEntry | T_RangeTblRef | T_FromExpr);
     // SAFETY: the test outlives the call.
-    !is_plain && unsafe { pg_sys::check_functions_in_node(node.raw(), Some(check), (&raw mut test).cast()) }
+    !is_plain && unsafe { sys::check_functions_in_node(node.raw(), Some(check), (&raw mut test).cast()) }
 }

@@ -6,11 +6,12 @@ use pgrx::pg_sys::{
     self, BoolExpr, Expr, Node, NullTest, NullTestType, OpExpr, Query, RangeTblEntry, RelOptInfo, RestrictInfo,
     SetOperationStmt, SubLink, TargetEntry, Var,
 };
-use pgrx::{PgRelation, PgTupleDesc};
 
 use super::failure::can_fail;
 use super::subquery::{Test, add_output, add_to_range_table, fence, is_plain_select};
-use crate::pg::node::{Pg, cast, copy, items, list_of, make, oids, operands, strip_relabel};
+use crate::pg::compat;
+use crate::pg::node::{Pg, cast, copy, items, list_of, make, oids, operands, strip_relabel, with_relation};
+use crate::pg::sys;
 
 /// An impossible source location, which marks the equality that an index is to answer.
 const LOOKUP_LOCATION: i32 = -999;
@@ -35,22 +36,23 @@ pub fn index_on_output(test: &Test) -> Option<Index> {
     if table.rtekind != pg_sys::RTEKind::RTE_RELATION || !table.tablesample.is_null() {
         return None;
     }
-    // SAFETY: the parser has locked the table, and the planner would take the same lock on its indexes.
-    unsafe {
-        let relation = PgRelation::open(table.relid);
-        let leads = |index| {
-            let index = PgRelation::with_lock(index, table.rellockmode);
-            let leading_column = *(*index.rd_index).indkey.values.as_ptr();
+    // The parser has locked the table, and the planner would take the same lock on its indexes.
+    let leads = |index| {
+        // SAFETY: the index is open.
+        with_relation(index, table.rellockmode, |index| unsafe {
             (*index.rd_rel).relam == pg_sys::BTREE_AM_OID
-                && leading_column == column.varattno
-                && pg_sys::RelationGetIndexPredicate(index.as_ptr()).is_null()
-        };
+                && *(*index.rd_index).indkey.values.as_ptr() == column.varattno
+                && sys::RelationGetIndexPredicate(index.raw()).is_null()
+        })
+    };
+    // SAFETY: the table is open.
+    with_relation(table.relid, pg_sys::NoLock as i32, |relation| unsafe {
         let is_declared_not_null =
-            PgTupleDesc::from_pg_unchecked(relation.rd_att).get(column.varattno as usize - 1)?.attnotnull;
-        let is_indexed = oids(pg_sys::RelationGetIndexList(relation.as_ptr())).any(leads);
+            compat::attributes(Pg::of(relation.rd_att)).nth(column.varattno as usize - 1)?.attnotnull;
+        let is_indexed = oids(sys::RelationGetIndexList(relation.raw())).any(leads);
         // This only decides whether to look for a NULL first. No answer rests on the constraint.
         is_indexed.then_some(Index { may_hold_null: !is_declared_not_null })
-    }
+    })
 }
 
 fn output(subquery: Pg<Query>) -> Pg<Expr> {
@@ -76,7 +78,7 @@ fn with_null_rules(test: Test, has_no_match: Pg<Node>) -> Vec<Pg<Node>> {
     let is_empty = test.not_exists(|_| null_mut());
     // SAFETY: this only allocates.
     let is_comparable =
-        unsafe { pg_sys::make_orclause(list_of([null_test(left.cast(), NullTestType::IS_NOT_NULL), is_empty.raw()])) };
+        unsafe { sys::make_orclause(list_of([null_test(left.cast(), NullTestType::IS_NOT_NULL), is_empty.raw()])) };
     vec![has_no_null, has_no_match, Pg::of(is_comparable).view()]
 }
 
@@ -103,7 +105,7 @@ pub fn has_match(test: Test, unknown_matches: bool) -> *mut Node {
     fence(Pg::of(exists.subselect).view());
     let conditions = if unknown_matches { with_null_rules(test, lookup) } else { vec![lookup] };
     // SAFETY: this only allocates.
-    unsafe { pg_sys::make_notclause(pg_sys::make_ands_explicit(list_of(conditions.into_iter().map(Pg::raw)))) }.cast()
+    unsafe { sys::make_notclause(sys::make_ands_explicit(list_of(conditions.into_iter().map(Pg::raw)))) }.cast()
 }
 
 /// Makes the subquery `(SELECT y FROM S WHERE y IS NULL LIMIT 1) UNION ALL S`.
@@ -113,27 +115,27 @@ pub fn put_null_first(test: &mut Test) {
     let (all, mut union) = (test.subquery, make::<Query>());
     // SAFETY: the trees are our own copies, and move one level down.
     unsafe {
-        pg_sys::IncrementVarSublevelsUp(all.node(), 1, 1);
+        sys::IncrementVarSublevelsUp(all.node(), 1, 1);
         let mut first_null = all.deep_copy();
         let mut from = Pg::of(first_null.jointree);
-        from.quals = pg_sys::make_and_qual(from.quals, null_test(output(all).deep_copy().raw(), NullTestType::IS_NULL));
+        from.quals = sys::make_and_qual(from.quals, null_test(output(all).deep_copy().raw(), NullTestType::IS_NULL));
         first_null.limitCount =
-            pg_sys::makeConst(pg_sys::INT8OID, -1, pg_sys::InvalidOid, 8, 1.into(), false, true).cast();
+            sys::makeConst(pg_sys::INT8OID, -1, pg_sys::InvalidOid, 8, 1.into(), false, true).cast();
         first_null.limitOption = pg_sys::LimitOption::LIMIT_OPTION_COUNT;
 
         let (mut operation, column) = (make::<SetOperationStmt>(), output(all).node());
         (operation.op, operation.all) = (pg_sys::SetOperation::SETOP_UNION, true);
         (operation.larg, operation.rarg) =
             (add_to_range_table(union, first_null).node(), add_to_range_table(union, all).node());
-        operation.colTypes = pg_sys::lappend_oid(null_mut(), pg_sys::exprType(column));
-        operation.colTypmods = pg_sys::lappend_int(null_mut(), pg_sys::exprTypmod(column));
-        operation.colCollations = pg_sys::lappend_oid(null_mut(), pg_sys::exprCollation(column));
+        operation.colTypes = sys::lappend_oid(null_mut(), sys::exprType(column));
+        operation.colTypmods = sys::lappend_int(null_mut(), sys::exprTypmod(column));
+        operation.colCollations = sys::lappend_oid(null_mut(), sys::exprCollation(column));
         (union.commandType, union.setOperations) = (pg_sys::CmdType::CMD_SELECT, operation.node());
         union.jointree = make::<pg_sys::FromExpr>().raw();
         add_output(
             union,
             0,
-            pg_sys::makeVarFromTargetEntry(1, items::<TargetEntry>(all.targetList).next().expect("one column").raw())
+            sys::makeVarFromTargetEntry(1, items::<TargetEntry>(all.targetList).next().expect("one column").raw())
                 .cast(),
         );
     }

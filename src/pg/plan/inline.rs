@@ -6,7 +6,8 @@
 use pgrx::pg_sys::{self, CmdType, CommonTableExpr, Node, Query, RTEKind, RangeTblEntry, SetOperationStmt};
 
 use super::hazards::has_side_effects;
-use crate::pg::node::{Pg, any_node, cast, items};
+use crate::pg::node::{Pg, cast, items};
+use crate::pg::walk::any_node;
 
 /// Those of a level that would be stored, though they only scan a table for an INTERSECT or EXCEPT.
 pub fn candidates(level: Pg<Query>) -> Vec<Pg<CommonTableExpr>> {

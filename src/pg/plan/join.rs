@@ -19,6 +19,7 @@ use crate::pg::equality::Method;
 use crate::pg::node::{Pg, is_empty, is_member, is_subset, items, list_of, members};
 use crate::pg::operator::{self, INNER, JoinType, OUTER, Proposal, Reason, Rewrite, require};
 use crate::pg::spec::{Exprs, KeySpec, NodeSpec, ReadAhead};
+use crate::pg::sys;
 use crate::pg::{compat, registry, settings};
 
 /// The factor by which a row estimate must be too low for that to matter.
@@ -104,7 +105,7 @@ impl Site {
         require(is_empty(joined.lateral_relids), Reason::Lateral)?;
         require(joined.fdwroutine.is_null() || self.marker.is_some(), Reason::Foreign)?;
         // SAFETY: this only compares sets.
-        let has_target = unsafe { pg_sys::bms_overlap(root.all_result_relids, joined.relids) };
+        let has_target = unsafe { sys::bms_overlap(root.all_result_relids, joined.relids) };
         require(!(has_target && session::with(|session| session.has_foreign_write)), Reason::ForeignWrite)?;
         let must_win = settings::is_forced() || self.marker.is_some();
         let [outer, inner] = self.sides.map(|side| {
@@ -151,8 +152,8 @@ impl Site {
             if !cannot_win {
                 // SAFETY: the paths are complete, and the planner takes them over.
                 unsafe {
-                    pg_sys::add_path(joined.raw(), scan_tuple::shield_row_identities(root, serial_path).raw());
-                    partial_path.into_iter().for_each(|path| pg_sys::add_partial_path(joined.raw(), path.raw()));
+                    sys::add_path(joined.raw(), scan_tuple::shield_row_identities(root, serial_path).raw());
+                    partial_path.into_iter().for_each(|path| sys::add_partial_path(joined.raw(), path.raw()));
                 }
             }
         }
@@ -252,9 +253,7 @@ impl Site {
                 is_member(Pg::of(self.root.parse).resultRelation as u32, self.sides[INNER].relids)
             }
             // SAFETY: these only walk an expression and compare sets.
-            _ => unsafe {
-                pg_sys::bms_overlap(pg_sys::pull_varnos(self.root.raw(), column.raw()), self.sides[INNER].relids)
-            },
+            _ => unsafe { sys::bms_overlap(sys::pull_varnos(self.root.raw(), column.raw()), self.sides[INNER].relids) },
         };
         let returns_inner_columns = items(Pg::of(self.joined.reltarget).exprs).any(is_inner);
         operator::Join {

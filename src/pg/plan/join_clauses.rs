@@ -7,6 +7,7 @@ use super::marker::marker_of;
 use crate::pg::equality::Equality;
 use crate::pg::node::{Pg, is_empty, is_subset, items, make, operands, type_of};
 use crate::pg::operator::{INNER, JoinType, OUTER};
+use crate::pg::sys;
 
 pub struct JoinKey {
     pub equality: Equality,
@@ -47,7 +48,7 @@ impl JoinClauses {
         let rank = |condition: &Pg<RestrictInfo>| {
             let mut cost = pg_sys::QualCost::default();
             // SAFETY: the condition is an expression of this query level.
-            unsafe { pg_sys::cost_qual_eval_node(&mut cost, condition.node(), root.raw()) };
+            unsafe { sys::cost_qual_eval_node(&mut cost, condition.node(), root.raw()) };
             (condition.security_level, cost.per_tuple.to_bits())
         };
         conditions.sort_by_cached_key(rank);
@@ -77,7 +78,7 @@ impl Sorter {
     /// `(a AND b) IS NOT FALSE` is `a IS NOT FALSE AND b IS NOT FALSE`, and likewise for IS TRUE.
     fn add_parts(&mut self, test: Pg<BooleanTest>, nulls: NullRule) {
         // SAFETY: the argument is a boolean expression.
-        items(unsafe { pg_sys::make_ands_implicit(test.arg) }).for_each(|part| self.add(part, nulls));
+        items(unsafe { sys::make_ands_implicit(test.arg) }).for_each(|part| self.add(part, nulls));
     }
 
     fn add(&mut self, clause: Pg<Node>, nulls: NullRule) {
@@ -102,7 +103,7 @@ impl Sorter {
         let Some(equality) = Equality::of(operation.opno, type_of(left), operation.inputcollid) else {
             // SAFETY: this only reads the catalog.
             self.clauses.has_unhashable_equality |=
-                unsafe { pg_sys::get_oprrest(operation.opno) }.to_u32() == pg_sys::F_EQSEL;
+                unsafe { sys::get_oprrest(operation.opno) }.to_u32() == pg_sys::F_EQSEL;
             return None;
         };
         Some(JoinKey {
@@ -115,7 +116,7 @@ impl Sorter {
 
     fn side_of(&self, expr: Pg<Node>) -> Option<usize> {
         // SAFETY: this only walks the expression.
-        let relations = unsafe { pg_sys::pull_varnos(self.root.raw(), expr.raw()) };
+        let relations = unsafe { sys::pull_varnos(self.root.raw(), expr.raw()) };
         self.sides.iter().position(|side| !is_empty(relations) && is_subset(relations, side.relids))
     }
 }

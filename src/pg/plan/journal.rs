@@ -5,9 +5,11 @@ use std::ffi::c_char;
 
 use pgrx::pg_sys::{self, PlannerInfo, Query, RelOptInfo, SubLink};
 
-use crate::pg::node::{Pg, each_node, members};
+use crate::pg::Static;
+use crate::pg::node::{Pg, members};
 use crate::pg::operator::JoinType;
 use crate::pg::reason::Reason;
+use crate::pg::walk::each_node;
 
 /// Names a subquery by its query id, which is otherwise unused there and survives copying. Zero names none.
 #[derive(Clone, Copy, PartialEq)]
@@ -48,37 +50,32 @@ pub struct Journal {
     text: *const c_char,
 }
 
-thread_local! {
-    static JOURNAL: RefCell<Option<Journal>> = const { RefCell::new(None) };
-}
+static JOURNAL: Static<RefCell<Option<Journal>>> = Static(RefCell::new(None));
 
 /// Keeps a journal of the statement with this text, which `work` plans.
 pub fn keep<T>(text: *const c_char, work: impl FnOnce() -> T) -> (T, Journal) {
-    let outer = JOURNAL.replace(Some(Journal { text, ..Journal::default() }));
-    let _restore = scopeguard::guard(outer, |outer| JOURNAL.set(outer));
-    (work(), JOURNAL.take().expect("nested calls put the journal back"))
+    let outer = JOURNAL.0.replace(Some(Journal { text, ..Journal::default() }));
+    let _restore = scopeguard::guard(outer, |outer| _ = JOURNAL.0.replace(outer));
+    (work(), JOURNAL.0.take().expect("nested calls put the journal back"))
 }
 
 /// Runs the planner hook. Statements that are planned on the way, as when a function is folded, leave no notes.
 pub fn during<T>(text: *const c_char, work: impl FnOnce() -> T) -> T {
-    let was_open = JOURNAL.with_borrow_mut(|journal| {
-        journal.as_mut().map(|journal| std::mem::replace(&mut journal.is_open, journal.text == text))
-    });
+    let was_open =
+        JOURNAL.0.borrow_mut().as_mut().map(|journal| std::mem::replace(&mut journal.is_open, journal.text == text));
     let _restore = scopeguard::guard(was_open, |was_open| {
-        JOURNAL.with_borrow_mut(|journal| {
-            journal.iter_mut().zip(was_open).for_each(|(journal, was)| journal.is_open = was)
-        });
+        JOURNAL.0.borrow_mut().iter_mut().zip(was_open).for_each(|(journal, was)| journal.is_open = was);
     });
     work()
 }
 
 /// `work` must not call PostgreSQL.
 fn write(work: impl FnOnce(&mut Journal)) {
-    JOURNAL.with_borrow_mut(|journal| journal.as_mut().filter(|journal| journal.is_open).map(work));
+    JOURNAL.0.borrow_mut().as_mut().filter(|journal| journal.is_open).map(work);
 }
 
 pub fn is_kept() -> bool {
-    JOURNAL.with_borrow(|journal| journal.as_ref().is_some_and(|journal| journal.is_open))
+    JOURNAL.0.borrow().as_ref().is_some_and(|journal| journal.is_open)
 }
 
 /// The first reason for a subquery stands.

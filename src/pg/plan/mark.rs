@@ -13,7 +13,9 @@ use super::marker::make_marker;
 use super::position::{Matters, Slot};
 use super::subquery::{Test, add_output, add_to_range_table, conjuncts, fence, refers_to_level, select_from};
 use crate::pg::compat;
-use crate::pg::node::{Pg, any_node, append, copy, items, list_of, make, pointers, substitute};
+use crate::pg::node::{Pg, append, copy, items, list_of, make, pointers};
+use crate::pg::sys;
+use crate::pg::walk::{any_node, substitute};
 
 /// The conditions that move from a correlated subquery to the join must be plain expressions.
 pub fn is_possible(test: &Test) -> bool {
@@ -40,16 +42,16 @@ pub fn replace(test: &Test, matters: Matters, mut has_match: impl FnMut(bool) ->
                 let arms = [false, true].map(|is_unknown| {
                     let mut arm = make::<CaseWhen>();
                     (arm.expr, arm.result, arm.location) =
-                        (has_match(is_unknown).cast(), pg_sys::makeBoolConst(true, is_unknown).cast(), -1);
+                        (has_match(is_unknown).cast(), sys::makeBoolConst(true, is_unknown).cast(), -1);
                     arm.raw()
                 });
                 let mut case = make::<CaseExpr>();
                 (case.casetype, case.args, case.location) = (pg_sys::BOOLOID, list_of(arms), -1);
-                case.defresult = pg_sys::makeBoolConst(false, false).cast();
+                case.defresult = sys::makeBoolConst(false, false).cast();
                 case.node()
             }
         };
-        if test.is_negated { pg_sys::make_notclause(value.cast()).cast() } else { value }
+        if test.is_negated { sys::make_notclause(value.cast()).cast() } else { value }
     }
 }
 
@@ -61,7 +63,7 @@ pub fn join(mut query: Pg<Query>, mut rows: Slot, test: Test, unknown_matches: b
     unsafe {
         let (inner, equalities, correlation) =
             if test.is_correlated { decorrelate(&test, index) } else { wrap(&test, index) };
-        let mark = add_output(inner, index, pg_sys::makeBoolConst(true, false));
+        let mark = add_output(inner, index, sys::makeBoolConst(true, false));
         // The fence keeps the planner from moving the subquery's own joins above ours.
         fence(inner);
 
@@ -69,25 +71,23 @@ pub fn join(mut query: Pg<Query>, mut rows: Slot, test: Test, unknown_matches: b
         (join.jointype, join.larg, join.rarg) =
             (pg_sys::JoinType::JOIN_LEFT, *rows, add_to_range_table(query, inner).node());
         join.quals = if unknown_matches {
-            let marker = make_marker(marker, pg_sys::make_ands_explicit(equalities), true);
-            pg_sys::make_ands_explicit(append(correlation, marker.raw())).cast()
+            let marker = make_marker(marker, sys::make_ands_explicit(equalities), true);
+            sys::make_ands_explicit(append(correlation, marker.raw())).cast()
         } else {
-            make_marker(marker, pg_sys::make_ands_explicit(pg_sys::list_concat(equalities, correlation)), false).raw()
+            make_marker(marker, sys::make_ands_explicit(sys::list_concat(equalities, correlation)), false).raw()
         };
         let mut entry = make::<RangeTblEntry>();
         (entry.rtekind, entry.jointype) = (pg_sys::RTEKind::RTE_JOIN, join.jointype);
-        entry.eref = pg_sys::makeAlias(c"unnamed_join".as_ptr(), null_mut());
+        entry.eref = sys::makeAlias(c"unnamed_join".as_ptr(), null_mut());
         query.rtable = append(query.rtable, entry.raw());
         join.rtindex = index + 1;
         *rows = join.node();
 
-        compat::nulling_rels(mark.view())
-            .into_iter()
-            .for_each(|mut set| *set = pg_sys::bms_make_singleton(join.rtindex));
+        compat::nulling_rels(mark.view()).into_iter().for_each(|mut set| *set = sys::bms_make_singleton(join.rtindex));
         // The planner cannot see through this, and so cannot make an inner join of ours.
         let mut value = make::<CoalesceExpr>();
         (value.coalescetype, value.location) = (pg_sys::BOOLOID, -1);
-        value.args = list_of([mark.node(), pg_sys::makeBoolConst(false, false)]);
+        value.args = list_of([mark.node(), sys::makeBoolConst(false, false)]);
         value.node()
     }
 }
@@ -95,11 +95,11 @@ pub fn join(mut query: Pg<Query>, mut rows: Slot, test: Test, unknown_matches: b
 /// These return the inner side of the join, which will have range table index `index`, and the conditions on it.
 fn wrap(test: &Test, index: i32) -> (Pg<Query>, *mut List, *mut List) {
     // SAFETY: the subquery is our own copy, and moves one level down.
-    unsafe { pg_sys::IncrementVarSublevelsUp(test.subquery.node(), 1, 1) };
+    unsafe { sys::IncrementVarSublevelsUp(test.subquery.node(), 1, 1) };
     let inner = select_from(test.subquery);
     // SAFETY: this only allocates.
     let equalities = test.condition(|param| {
-        add_output(inner, index, unsafe { pg_sys::makeVarFromTargetEntry(1, test.output(param).raw()) }.cast()).node()
+        add_output(inner, index, unsafe { sys::makeVarFromTargetEntry(1, test.output(param).raw()) }.cast()).node()
     });
     (inner, equalities, null_mut())
 }
@@ -123,6 +123,6 @@ fn decorrelate(test: &Test, index: i32) -> (Pg<Query>, *mut List, *mut List) {
     let (correlated, local): (Vec<_>, Vec<_>) =
         conjuncts(from.quals).into_iter().partition(|condition| refers_to_level(condition.raw(), 1));
     // SAFETY: these are boolean expressions.
-    from.quals = unsafe { pg_sys::make_ands_explicit(list_of(local.into_iter().map(Pg::raw))) }.cast();
+    from.quals = unsafe { sys::make_ands_explicit(list_of(local.into_iter().map(Pg::raw))) }.cast();
     (inner, equalities, list_of(correlated.into_iter().map(|condition| lift(condition.raw()))))
 }

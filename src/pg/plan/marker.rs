@@ -10,6 +10,7 @@ use super::session;
 use crate::pg::compat;
 use crate::pg::node::{Pg, cast, is_member, items, make};
 use crate::pg::operator::{Reason, Rewrite};
+use crate::pg::sys;
 
 const FIRST_LOCATION: i32 = -1000;
 /// Stock's guess for a subquery test. Its guess for a marker would be that one row survives.
@@ -132,7 +133,7 @@ pub fn note_offered(mut root: Pg<PlannerInfo>, number: usize, join: Pg<SpecialJo
     // SAFETY: the list is changed in place, since the genetic optimizer is about to free the current memory context.
     marks
         .into_iter()
-        .for_each(|mark| root.rowMarks = unsafe { pg_sys::list_delete_ptr(root.rowMarks, mark.raw().cast()) });
+        .for_each(|mark| root.rowMarks = unsafe { sys::list_delete_ptr(root.rowMarks, mark.raw().cast()) });
     session::with(|session| {
         let marker = &mut session.markers[number];
         marker.inner_rows = inner_rows;

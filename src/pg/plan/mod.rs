@@ -35,7 +35,7 @@ use pgrx::pg_sys::{self, JoinPathExtraData, JoinType, ParamListInfo, PlannedStmt
 
 use super::error::entry;
 use super::node::Pg;
-use super::sys;
+use super::unguarded;
 pub use failure::can_fail;
 
 #[derive(Clone, Copy)]
@@ -70,7 +70,7 @@ unsafe extern "C-unwind" fn plan_statement(
     options: c_int,
     params: ParamListInfo,
 ) -> *mut PlannedStmt {
-    let planner = EARLIER.get().planner.unwrap_or(sys::standard_planner);
+    let planner = EARLIER.get().planner.unwrap_or(unguarded::standard_planner);
     // SAFETY: the planner gets the arguments that we got, or a copy of the query.
     let plan =
         |query: Pg<Query>| Pg::of(super::error::guard(|| unsafe { planner(query.raw(), text, options, params) }));

@@ -9,6 +9,7 @@ use pgrx::pg_sys::{
 use crate::pg::compat;
 use crate::pg::equality::Equality;
 use crate::pg::node::{Pg, cast, items, oids, type_of};
+use crate::pg::sys;
 
 /// On 15, the time to plan a UNION ALL is quadratic in its inputs.
 const MOST_UNION_INPUTS: usize = 64;
@@ -62,7 +63,7 @@ fn find(query: Pg<Query>) -> Vec<Clause> {
 
 fn find_in_unions(query: Pg<Query>, tree: Pg<Node>) -> Vec<Clause> {
     // SAFETY: this only compares addresses.
-    unsafe { pg_sys::check_stack_depth() };
+    unsafe { sys::check_stack_depth() };
     let Some(union) = tree.cast::<SetOperationStmt>() else {
         return find(Pg::of(source(query, tree.view::<RangeTblRef>().rtindex).subquery));
     };
@@ -105,8 +106,8 @@ fn only_groups(query: Pg<Query>) -> bool {
 fn are_exact(query: Pg<Query>, clauses: *mut List) -> bool {
     // SAFETY: these only read the target list.
     items::<SortGroupClause>(clauses).all(|clause| unsafe {
-        let value = Pg::of(pg_sys::get_sortgroupclause_expr(clause.raw(), query.targetList));
-        is_exact(clause, type_of(value), pg_sys::exprCollation(value.raw()))
+        let value = Pg::of(sys::get_sortgroupclause_expr(clause.raw(), query.targetList));
+        is_exact(clause, type_of(value), sys::exprCollation(value.raw()))
     })
 }
 

@@ -11,6 +11,7 @@ use super::{marker, scan_tuple, session};
 use crate::pg::error::entry;
 use crate::pg::node::{Pg, copy, items, list_of, make, pointers};
 use crate::pg::spec::{Exprs, NodeSpec};
+use crate::pg::sys;
 use crate::pg::{Static, compat, registry, settings};
 
 /// The children of a node.
@@ -81,13 +82,13 @@ impl Candidate {
         let spec = NodeSpec { partial: inputs.partial.clone(), ..self.spec.clone() };
         let all_rows = self.relation.rows.max(self.work.least_rows);
         // SAFETY: this is arithmetic.
-        let rows = unsafe { pg_sys::clamp_row_est(all_rows / cost::parallel_divisor(inputs.workers)) };
+        let rows = unsafe { sys::clamp_row_est(all_rows / cost::parallel_divisor(inputs.workers)) };
         let (startup, total) = cost::of(&spec, &self.work, inputs, rows);
         let mut custom = make::<CustomPath>();
         custom.methods = &PATH_METHODS.0;
         custom.custom_paths = list_of(inputs.paths.iter().map(|path| path.raw()));
         // SAFETY: the name is static, and is only read.
-        let name = unsafe { pg_sys::makeString(self.name.as_ptr().cast_mut()) };
+        let name = unsafe { sys::makeString(self.name.as_ptr().cast_mut()) };
         custom.custom_private = list_of([
             spec.to_node(),
             name.cast(),
@@ -156,7 +157,7 @@ unsafe extern "C-unwind" fn make_plan(
         if spec.kind.is_set_operation() {
             scan.custom_scan_tlist = copy(target_list);
             // SAFETY: a set operation's relation has its leaves as members.
-            let leftmost = unsafe { pg_sys::bms_next_member((*relation).relids, -1) };
+            let leftmost = unsafe { sys::bms_next_member((*relation).relids, -1) };
             session::with(|session| session.set_operations.push((scan, leftmost as u32)));
         } else {
             scan_tuple::describe_join(scan, Pg::of(path).view(), columns);

@@ -4,7 +4,9 @@ use pgrx::pg_sys::{
     self, BoolExpr, BoolExprType, BoolTestType, BooleanTest, CaseExpr, CaseWhen, Const, Node, NodeTag, OpExpr,
 };
 
-use crate::pg::node::{Pg, any_node, cast, items, slots};
+use crate::pg::error::check_interrupts;
+use crate::pg::node::{Pg, cast, items, slots};
+use crate::pg::walk::any_node;
 
 /// A place in a tree that holds an expression.
 pub type Slot = Pg<*mut Node>;
@@ -62,6 +64,7 @@ pub fn find(slot: Slot, matters: Matters) -> Vec<Position> {
         may_be_dropped: false,
     }];
     while let Some(position) = pending.pop() {
+        check_interrupts();
         match Pg::maybe(*position.slot) {
             Some(node) if node.tag() == NodeTag::T_SubLink => found.push(position),
             Some(node) => pending.extend(position.children(node).into_iter().rev()),

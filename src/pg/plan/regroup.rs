@@ -5,7 +5,9 @@ use std::ptr::null_mut;
 use pgrx::pg_sys::{self, CmdType, Node, NodeTag, Query, SortGroupClause, SubLink, TargetEntry, Var};
 
 use super::subquery::{add_output, refers_to_level, select_from};
-use crate::pg::node::{Pg, any_node, items, make, substitute};
+use crate::pg::node::{Pg, items, make};
+use crate::pg::sys;
+use crate::pg::walk::{any_node, substitute};
 
 pub fn is_possible(query: Pg<Query>) -> bool {
     let mut is_correlated =
@@ -34,17 +36,17 @@ pub fn split(mut query: Pg<Query>) -> Pg<Query> {
     };
     for clause in items::<SortGroupClause>(query.groupClause) {
         // SAFETY: a grouping clause refers to the target list.
-        add_output(groups, 1, unsafe { pg_sys::get_sortgroupclause_expr(clause.raw(), query.targetList) });
+        add_output(groups, 1, unsafe { sys::get_sortgroupclause_expr(clause.raw(), query.targetList) });
         items::<TargetEntry>(groups.targetList).next_back().expect("just added").ressortgroupref =
             clause.tleSortGroupRef;
     }
     let mut from_groups = |node: Pg<Node>| {
         // SAFETY: these only compare trees and allocate.
         unsafe {
-            if let Some(known) = items::<TargetEntry>(groups.targetList)
-                .find(|entry| pg_sys::equal(entry.expr.cast(), node.raw().cast()))
+            if let Some(known) =
+                items::<TargetEntry>(groups.targetList).find(|entry| sys::equal(entry.expr.cast(), node.raw().cast()))
             {
-                return Some(pg_sys::makeVarFromTargetEntry(1, known.raw()).cast());
+                return Some(sys::makeVarFromTargetEntry(1, known.raw()).cast());
             }
         }
         let level = match node.tag() {
@@ -58,7 +60,7 @@ pub fn split(mut query: Pg<Query>) -> Pg<Query> {
     let (outputs, condition) =
         (substitute(query.targetList, &mut from_groups), substitute(query.havingQual, &mut from_groups));
     // SAFETY: what the subquery has is its own, and has moved one level down.
-    unsafe { pg_sys::IncrementVarSublevelsUp(groups.node(), 1, 1) };
+    unsafe { sys::IncrementVarSublevelsUp(groups.node(), 1, 1) };
 
     let outer = select_from(groups);
     Pg::of(outer.jointree).quals = condition;

@@ -11,8 +11,10 @@ use super::marker::{Marker, Origin};
 use super::position::{self, Matters, Position, Slot};
 use super::subquery::{Test, refers_to_level};
 use super::{foreign_write, indexed, inline, mark, needless, regroup};
-use crate::pg::node::{Pg, any_child, cast, is_subset, items, list_of, make};
+use crate::pg::node::{Pg, cast, is_subset, items, list_of, make};
 use crate::pg::operator::{Reason, Rewrite, SubqueryTest, require};
+use crate::pg::sys;
+use crate::pg::walk::search;
 use crate::pg::{compat, registry, settings};
 
 #[derive(Clone, Copy, PartialEq, Default)]
@@ -86,7 +88,7 @@ impl Rewriter<'_> {
     /// Inner levels go first, so nothing that a rewrite adds is visited.
     fn visit_query(&mut self, query: Pg<Query>, is_top: bool, parent_is_rechecked: bool) {
         // SAFETY: this only compares addresses.
-        unsafe { pg_sys::check_stack_depth() };
+        unsafe { sys::check_stack_depth() };
         if !query.cteList.is_null() && ctes_have_side_effects(query) {
             return journal::note_subqueries(query, Reason::SideEffects);
         }
@@ -150,7 +152,7 @@ impl Rewriter<'_> {
         }
         // Policies and check options keep their subqueries as they are.
         for part in [query.targetList.cast(), query.jointree.cast(), query.havingQual] {
-            Pg::maybe(part).into_iter().for_each(|part| self.visit_sublinks(part, level));
+            self.visit_sublinks(part, level);
         }
         if query.jointree.is_null() || reading_has_side_effects(query) {
             return journal::note_subqueries(query, Reason::SideEffects);
@@ -170,15 +172,18 @@ impl Rewriter<'_> {
         self.visit_level(level, reads_all_rows);
     }
 
-    fn visit_sublinks(&mut self, node: Pg<Node>, level: Level) {
-        let link = node.cast::<SubLink>();
-        self.sublinks.extend(link.map(|link| link.subselect));
-        let is_in = link.is_some_and(|link| link.subLinkType == pg_sys::SubLinkType::ANY_SUBLINK);
-        any_child(node, &mut |child| {
-            match child.cast() {
-                Some(query) if is_in => self.visit_mergeable(query, level),
-                Some(query) => self.visit_query(query, false, level.is_rechecked),
-                None => self.visit_sublinks(child, level),
+    fn visit_sublinks(&mut self, tree: *mut Node, level: Level) {
+        search(tree, |node, walk| {
+            match node.cast::<SubLink>() {
+                None => walk.descend(node),
+                Some(link) => {
+                    self.sublinks.push(link.subselect);
+                    walk.visit(link.testexpr);
+                    match (Pg::of(link.subselect).view(), link.subLinkType) {
+                        (subquery, pg_sys::SubLinkType::ANY_SUBLINK) => self.visit_mergeable(subquery, level),
+                        (subquery, _) => self.visit_query(subquery, false, level.is_rechecked),
+                    }
+                }
             }
             false
         });
@@ -229,7 +234,7 @@ impl Rewriter<'_> {
             sides.iter().for_each(|side| self.visit_from(level, Pg::of(**side)));
             let is_within = |link: Pg<SubLink>, side: Slot| {
                 // SAFETY: this only walks the tree, which has no placeholders before planning.
-                is_subset(unsafe { pg_sys::pull_varnos(std::ptr::null_mut(), link.node()) }, members(Pg::of(*side)))
+                is_subset(unsafe { sys::pull_varnos(std::ptr::null_mut(), link.node()) }, members(Pg::of(*side)))
             };
             // The planner can turn a condition into a join only where it just filters.
             let filters = |link| match join.jointype {
@@ -262,7 +267,7 @@ impl Rewriter<'_> {
                 let is_fragile = can_fail(link.testexpr);
                 if let Some(conditions) = self.make_anti_join(level, test, number) {
                     // SAFETY: this only allocates. The filter is true only if the test has this value.
-                    *position.slot = unsafe { pg_sys::makeBoolConst(required == Some(true), false) };
+                    *position.slot = unsafe { sys::makeBoolConst(required == Some(true), false) };
                     added[usize::from(is_fragile)].extend(conditions);
                 }
             } else if position.is_plain_conjunct && required.is_some_and(|value| stock_makes_join(&test, value)) {
@@ -276,7 +281,7 @@ impl Rewriter<'_> {
         *filter = added
             .concat()
             .into_iter()
-            .fold(*filter, |all, condition| unsafe { pg_sys::make_and_qual(all, condition.raw()) });
+            .fold(*filter, |all, condition| unsafe { sys::make_and_qual(all, condition.raw()) });
     }
 
     /// The test's number, if an operator wants this rewrite of it.
@@ -454,7 +459,7 @@ fn members(node: Pg<Node>) -> *mut pg_sys::Bitmapset {
             node.view::<pg_sys::RangeTblRef>().rtindex
         };
         // SAFETY: this only allocates.
-        set = unsafe { pg_sys::bms_add_member(set, index) };
+        set = unsafe { sys::bms_add_member(set, index) };
     }
     set
 }

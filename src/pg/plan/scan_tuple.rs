@@ -3,7 +3,9 @@
 use pgrx::pg_sys::{self, CustomScan, Node, Path, PlaceHolderVar, Plan, PlannerInfo, TargetEntry, Var};
 
 use crate::pg::compat::nulling_rels;
-use crate::pg::node::{Pg, cast, copy, each_node, items, list_of, make, slots};
+use crate::pg::node::{Pg, cast, copy, items, list_of, make, slots};
+use crate::pg::sys;
+use crate::pg::walk::each_node;
 
 #[derive(PartialEq)]
 enum Identity {
@@ -21,7 +23,7 @@ pub fn describe_join(mut scan: Pg<CustomScan>, path: Pg<Path>, outputs: *mut pg_
     let columns = items::<Plan>(scan.custom_plans).flat_map(|child| items::<TargetEntry>(child.targetlist));
     // SAFETY: this only allocates.
     let entries = (1..).zip(columns).map(|(number, column)| unsafe {
-        pg_sys::makeTargetEntry(copy(column.expr), number, std::ptr::null_mut(), false)
+        sys::makeTargetEntry(copy(column.expr), number, std::ptr::null_mut(), false)
     });
     scan.custom_scan_tlist = list_of(entries);
 
@@ -52,7 +54,7 @@ pub fn shield_row_identities(root: Pg<PlannerInfo>, mut path: Pg<Path>) -> Pg<Pa
         return path;
     }
     // SAFETY: the copy has a list of its own.
-    path.pathtarget = unsafe { pg_sys::copy_pathtarget(path.pathtarget) };
+    path.pathtarget = unsafe { sys::copy_pathtarget(path.pathtarget) };
     for mut slot in slots(Pg::of(path.pathtarget).exprs) {
         let Some(var) = row_identity(*slot) else { continue };
         let identity = items::<pg_sys::RowIdentityVarInfo>(root.row_identity_vars).nth(var.varattno as usize - 1);
@@ -65,9 +67,8 @@ pub fn shield_row_identities(root: Pg<PlannerInfo>, mut path: Pg<Path>) -> Pg<Pa
     }
     let (children, none) = (list_of([path.raw()]), std::ptr::null_mut());
     // SAFETY: the path is complete and has no parameters.
-    let append = unsafe {
-        pg_sys::create_append_path(root.raw(), path.parent, children, none, none, none.cast(), 0, false, -1.0)
-    };
+    let append =
+        unsafe { sys::create_append_path(root.raw(), path.parent, children, none, none, none.cast(), 0, false, -1.0) };
     Pg::of(append).view()
 }
 

@@ -6,6 +6,7 @@ use pgrx::pg_sys::{CustomScan, PlannerInfo};
 
 use super::hazards::Hazards;
 use super::marker::Marker;
+use crate::pg::Static;
 use crate::pg::node::Pg;
 
 #[derive(Default)]
@@ -23,25 +24,23 @@ pub struct Session {
     pub hazards: Vec<(*mut PlannerInfo, Hazards)>,
 }
 
-thread_local! {
-    static CURRENT: RefCell<Option<Session>> = const { RefCell::new(None) };
-}
+static CURRENT: Static<RefCell<Option<Session>>> = Static(RefCell::new(None));
 
 /// Runs the planner in a session. With none, the hooks do nothing.
 pub fn run<T>(session: Option<Session>, plan: impl FnOnce() -> T) -> (T, Option<Session>) {
-    let _restore = scopeguard::guard(CURRENT.replace(session), |outer| CURRENT.set(outer));
-    (plan(), CURRENT.take())
+    let _restore = scopeguard::guard(CURRENT.0.replace(session), |outer| _ = CURRENT.0.replace(outer));
+    (plan(), CURRENT.0.take())
 }
 
 pub fn is_active() -> bool {
-    CURRENT.with_borrow(Option::is_some)
+    CURRENT.0.borrow().is_some()
 }
 
 pub fn is_rewritten() -> bool {
-    CURRENT.with_borrow(|session| session.as_ref().is_some_and(|session| session.is_rewritten))
+    CURRENT.0.borrow().as_ref().is_some_and(|session| session.is_rewritten)
 }
 
 /// `work` must not call PostgreSQL, which could start the planner again.
 pub fn with<T>(work: impl FnOnce(&mut Session) -> T) -> T {
-    CURRENT.with_borrow_mut(|session| work(session.as_mut().expect("the hooks act only in a session")))
+    work(CURRENT.0.borrow_mut().as_mut().expect("the hooks act only in a session"))
 }

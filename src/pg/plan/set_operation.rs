@@ -17,6 +17,7 @@ use crate::pg::equality::Equality;
 use crate::pg::node::{Pg, cast, is_subset, items, oids};
 use crate::pg::reason::{Reason, require};
 use crate::pg::spec::{Exprs, KeySpec, NodeSpec, ReadAhead};
+use crate::pg::sys;
 use crate::pg::{operator, registry, settings};
 
 pub fn add_paths(root: Pg<PlannerInfo>, relation: Pg<RelOptInfo>) {
@@ -53,8 +54,8 @@ fn offer(
     require(!hides_field_names(root, target.exprs), Reason::RecordField)?;
     // SAFETY: these only read the catalogs and walk expressions.
     let is_parallel_safe = unsafe {
-        keys.iter().all(|key| pg_sys::func_parallel(key.equality.function) as u8 == pg_sys::PROPARALLEL_SAFE)
-            && pg_sys::is_parallel_safe(root.raw(), (*final_target).exprs.cast())
+        keys.iter().all(|key| sys::func_parallel(key.equality.function) as u8 == pg_sys::PROPARALLEL_SAFE)
+            && sys::is_parallel_safe(root.raw(), (*final_target).exprs.cast())
     };
     relation.consider_parallel = is_parallel_safe && arms.iter().all(|arm| arm.is_parallel_safe);
 
@@ -95,18 +96,18 @@ fn offer(
     // SAFETY: the paths are complete. The Gather gets a path of its own, since the planner frees those that lose.
     unsafe {
         let project = |path: Pg<Path>| match projection {
-            Some(_) => pg_sys::create_projection_path(root.raw(), relation.raw(), path.raw(), final_target).cast(),
+            Some(_) => sys::create_projection_path(root.raw(), relation.raw(), path.raw(), final_target).cast(),
             None => path.raw(),
         };
-        pg_sys::add_path(relation.raw(), project(serial_path));
+        sys::add_path(relation.raw(), project(serial_path));
         if let Some((path, inputs)) = partial_path.zip(parallel) {
             let (gathered, mut rows) = (project(candidate.path(&inputs)), relation.rows);
-            pg_sys::add_path(
+            sys::add_path(
                 relation.raw(),
-                pg_sys::create_gather_path(root.raw(), relation.raw(), gathered, final_target, null_mut(), &mut rows)
+                sys::create_gather_path(root.raw(), relation.raw(), gathered, final_target, null_mut(), &mut rows)
                     .cast(),
             );
-            pg_sys::add_partial_path(relation.raw(), project(path));
+            sys::add_partial_path(relation.raw(), project(path));
         }
     }
     Ok(costs)
@@ -164,10 +165,10 @@ pub fn name_columns(scan: Pg<CustomScan>, leftmost: u32) {
         // SAFETY: these only allocate. Table number zero has by now been moved up by the level's offset.
         entry.expr = unsafe {
             if index < columns {
-                pg_sys::makeVar(var.varno + leftmost as i32, var.varattno, var.vartype, var.vartypmod, var.varcollid, 0)
+                sys::makeVar(var.varno + leftmost as i32, var.varattno, var.vartype, var.vartypmod, var.varcollid, 0)
                     .cast()
             } else {
-                pg_sys::makeNullConst(var.vartype, var.vartypmod, var.varcollid).cast()
+                sys::makeNullConst(var.vartype, var.vartypmod, var.varcollid).cast()
             }
         };
     }

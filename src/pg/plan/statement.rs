@@ -9,6 +9,7 @@ use super::{aggregate, foreign_write, journal, set_operation, tree};
 use crate::pg::node::{Pg, items};
 use crate::pg::reason::Reason;
 use crate::pg::settings::{self, Mode};
+use crate::pg::sys;
 use crate::pg::{activation, compat};
 
 /// In multiples of `cpu_operator_cost`. A cheaper plan runs in about the time that planning again would take.
@@ -151,7 +152,7 @@ fn cursor_needs(statement: Pg<PlannedStmt>, options: u32) -> bool {
     // With neither SCROLL nor NO SCROLL, a cursor goes backward if its plan can.
     let is_unspecified = !has(pg_sys::CURSOR_OPT_SCROLL | pg_sys::CURSOR_OPT_NO_SCROLL);
     // SAFETY: the plan is complete.
-    let goes_backward = is_unspecified && unsafe { pg_sys::ExecSupportsBackwardScan(statement.planTree) };
+    let goes_backward = is_unspecified && unsafe { sys::ExecSupportsBackwardScan(statement.planTree) };
     goes_backward || (statement.rowMarks.is_null() && has_current_row(Pg::of(statement.planTree)))
 }
 

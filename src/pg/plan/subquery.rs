@@ -1,5 +1,6 @@
 //! Recognising a subquery test, and making the anti join that equals NOT IN.
 
+use std::ffi::CString;
 use std::ptr::null_mut;
 
 use pgrx::pg_sys::{
@@ -12,8 +13,10 @@ use super::hazards::has_side_effects;
 use super::marker::make_marker;
 use super::needless;
 use crate::pg::equality::Equality;
-use crate::pg::node::{Pg, any_node, append, cast, items, list_of, make, operands, pointers, substitute, type_of};
+use crate::pg::node::{Pg, append, cast, items, list_of, make, operands, pointers, type_of};
 use crate::pg::reason::{Reason, require};
+use crate::pg::sys;
+use crate::pg::walk::{any_node, substitute};
 
 /// `x IN (subquery)`, its negation, or `EXISTS (subquery)`.
 pub struct Test {
@@ -27,7 +30,7 @@ pub struct Test {
 
 pub fn refers_to_level(tree: *mut impl Sized, level: i32) -> bool {
     // SAFETY: these only walk the tree.
-    unsafe { pg_sys::contain_vars_of_level(tree.cast(), level) || pg_sys::contain_aggs_of_level(tree.cast(), level) }
+    unsafe { sys::contain_vars_of_level(tree.cast(), level) || sys::contain_aggs_of_level(tree.cast(), level) }
 }
 
 pub fn has_sublink(tree: *mut impl Sized) -> bool {
@@ -92,7 +95,7 @@ impl Test {
     pub fn into_anti_join(self, marker: usize) -> Pg<Node> {
         self.not_exists(|conditions| {
             // SAFETY: the conditions are boolean expressions.
-            make_marker(marker, unsafe { pg_sys::make_ands_explicit(conditions) }, true).raw()
+            make_marker(marker, unsafe { sys::make_ands_explicit(conditions) }, true).raw()
         })
     }
 
@@ -101,7 +104,7 @@ impl Test {
         needless::drop_all(self.subquery);
         // SAFETY: the trees are our own copies. What moves into a subquery moves one level down.
         unsafe {
-            self.equalities.iter().for_each(|equality| pg_sys::IncrementVarSublevelsUp(equality.node(), 1, 0));
+            self.equalities.iter().for_each(|equality| sys::IncrementVarSublevelsUp(equality.node(), 1, 0));
             let conditions = if self.is_correlated {
                 // The planner makes a join only of an EXISTS whose own WHERE has all the outer references.
                 let conditions = self.condition(|param| crate::pg::node::copy(self.output(param).expr).cast());
@@ -110,17 +113,17 @@ impl Test {
                 conditions
             } else {
                 let conditions =
-                    self.condition(|param| pg_sys::makeVarFromTargetEntry(1, self.output(param).raw()).cast());
-                pg_sys::IncrementVarSublevelsUp(self.subquery.node(), 1, 1);
+                    self.condition(|param| sys::makeVarFromTargetEntry(1, self.output(param).raw()).cast());
+                sys::IncrementVarSublevelsUp(self.subquery.node(), 1, 1);
                 self.subquery = select_from(self.subquery);
                 conditions
             };
             let mut from = Pg::of(self.subquery.jointree);
-            from.quals = pg_sys::make_and_qual(from.quals, make_condition(conditions));
+            from.quals = sys::make_and_qual(from.quals, make_condition(conditions));
             let mut exists = make::<SubLink>();
             (exists.subLinkType, exists.subselect, exists.location) =
                 (SubLinkType::EXISTS_SUBLINK, self.subquery.node(), -1);
-            Pg::of(pg_sys::make_notclause(exists.raw().cast::<Expr>())).view()
+            Pg::of(sys::make_notclause(exists.raw().cast::<Expr>())).view()
         }
     }
 }
@@ -130,8 +133,7 @@ fn equality(comparison: Pg<OpExpr>, is_negated: bool) -> Option<Pg<OpExpr>> {
     let mut equality = comparison.deep_copy();
     if is_negated {
         // SAFETY: these only read the catalogs.
-        equality.opno =
-            unsafe { Some(pg_sys::get_negator(comparison.opno)).filter(|_| pg_sys::op_strict(comparison.opno)) }?;
+        equality.opno = unsafe { Some(sys::get_negator(comparison.opno)).filter(|_| sys::op_strict(comparison.opno)) }?;
     }
     let left = operands(equality).filter(|_| equality.opno != pg_sys::InvalidOid)?[0];
     equality.opfuncid = Equality::of(equality.opno, type_of(left), equality.inputcollid)?.function;
@@ -142,7 +144,7 @@ fn equality(comparison: Pg<OpExpr>, is_negated: bool) -> Option<Pg<OpExpr>> {
 pub fn fence(mut query: Pg<Query>) {
     // SAFETY: this only allocates.
     query.limitOffset =
-        unsafe { pg_sys::makeConst(pg_sys::INT8OID, -1, pg_sys::InvalidOid, 8, 0.into(), false, true) }.cast();
+        unsafe { sys::makeConst(pg_sys::INT8OID, -1, pg_sys::InvalidOid, 8, 0.into(), false, true) }.cast();
     query.limitOption = pg_sys::LimitOption::LIMIT_OPTION_COUNT;
 }
 
@@ -162,15 +164,9 @@ pub fn is_plain_select(query: Pg<Query>) -> bool {
 pub fn add_to_range_table(mut query: Pg<Query>, subquery: Pg<Query>) -> Pg<RangeTblRef> {
     // SAFETY: the parse state is only a place for the new entry.
     let entry: *mut RangeTblEntry = unsafe {
-        let alias = pg_sys::makeAlias(c"subquery".as_ptr(), null_mut());
-        (*pg_sys::addRangeTableEntryForSubquery(
-            pg_sys::make_parsestate(null_mut()),
-            subquery.raw(),
-            alias,
-            false,
-            false,
-        ))
-        .p_rte
+        let alias = sys::makeAlias(c"subquery".as_ptr(), null_mut());
+        (*sys::addRangeTableEntryForSubquery(sys::make_parsestate(null_mut()), subquery.raw(), alias, false, false))
+            .p_rte
     };
     query.rtable = append(query.rtable, entry);
     let mut reference = make::<RangeTblRef>();
@@ -191,14 +187,14 @@ pub fn add_output(mut subquery: Pg<Query>, index: i32, expr: *mut Node) -> Pg<pg
     let number = pointers::<Node>(subquery.targetList).len() as i16 + 1;
     // SAFETY: these only allocate.
     unsafe {
-        let entry = pg_sys::makeTargetEntry(
+        let entry = sys::makeTargetEntry(
             expr.cast(),
             number,
-            pg_sys::psprintf(c"column%d".as_ptr(), i32::from(number)),
+            sys::pstrdup(CString::new(format!("column{number}")).expect("no NUL").as_ptr()),
             false,
         );
         subquery.targetList = append(subquery.targetList, entry);
-        Pg::of(pg_sys::makeVarFromTargetEntry(index, entry))
+        Pg::of(sys::makeVarFromTargetEntry(index, entry))
     }
 }
 

@@ -9,7 +9,6 @@ mod extent;
 pub use extent::{Extent, MOST_AXES};
 
 use crate::batch::{Batch, select};
-use crate::budget::zeroed;
 use crate::env::Env;
 use crate::key::prefetch;
 use crate::kind::Side;
@@ -110,7 +109,7 @@ impl GridBuilder {
 
     /// `kept` is within the old and the new extent, and has every cell in use.
     fn move_to(&mut self, env: &mut Env, extent: Extent, kept: Extent) {
-        let mut words = zeroed(extent.words());
+        let mut words = vec![0; extent.words()];
         env.seat.hold(words.len());
         env.seat.let_go(self.words.len());
         for [from, to] in kept.lines([self.extent, extent]) {

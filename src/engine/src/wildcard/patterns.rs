@@ -11,7 +11,6 @@ use hashbrown::hash_table::Entry;
 
 use super::digest::{Digests, equal_without, hash_without};
 use crate::batch::{Batch, Output, select};
-use crate::budget::reserve;
 use crate::env::Env;
 use crate::kind::Side;
 use crate::plan::Plan;
@@ -128,14 +127,12 @@ impl Patterns {
             layout.unpack(&packed, batch, &mut self.rows.scratch);
             digests.compute(plan, Side::Build, batch);
             let rows = &mut self.rows;
-            reserve(&mut rows.digests, packed.len() * rows.width);
             for (index, &row) in packed.iter().enumerate() {
                 let member = (rows.digests.len() / rows.width) as u32;
                 self.groups.entry(digests.masks[index]).or_default().members.push(member);
                 rows.digests.extend_from_slice(digests.of(index));
                 if rows.needs_packed {
                     rows.starts.push(rows.packed.len());
-                    reserve(&mut rows.packed, layout.size(row));
                     rows.packed.extend_from_slice(layout.body(row));
                 }
             }
@@ -237,7 +234,7 @@ impl Index {
         let hash = |&position: &u32| hash_without(plan, digests(position), skipped);
         // Sized once, since growth would hold two tables.
         self.heads = HashTable::with_capacity(members.len());
-        reserve(&mut self.next, members.len());
+        self.next.reserve(members.len());
         for position in 0..members.len() as u32 {
             if (position as usize).is_multiple_of(COMPARISONS_PER_INTERRUPT_CHECK) {
                 env.host.check_interrupts();
