@@ -15,9 +15,8 @@ pub const TABLES: &str = "
     FROM generate_series(1, 16000) i;
     ANALYZE";
 
-/// Shared memory segments are files in the data directory, where tests can count them.
 pub fn server(settings: &str) -> Server {
-    Server::start(&format!("dynamic_shared_memory_type = mmap\n{settings}")).expect("a server")
+    Server::start(settings).expect("a server")
 }
 
 pub fn with_tables() -> (Server, Session) {
@@ -43,7 +42,7 @@ pub fn lasting_segments(server: &Server, session: &mut Session) -> usize {
 
 /// Leaves out those of 1 MB, which the server adds for its statistics when it likes. Every join also makes others.
 pub fn segments(server: &Server) -> usize {
-    server.sizes_in("pg_dynshmem").into_iter().filter(|&size| size != 1 << 20).count()
+    server.segment_sizes().expect("a running server").into_iter().filter(|&size| size != 1 << 20).count()
 }
 
 pub fn assert_nothing_is_left(server: &Server, session: &mut Session, segments_before: usize) {
@@ -53,19 +52,15 @@ pub fn assert_nothing_is_left(server: &Server, session: &mut Session, segments_b
     wait_until("the segments have gone", || segments(server) <= segments_before);
 }
 
-/// A process's own memory, as Linux counts it.
-pub fn private_bytes(pid: &str) -> Option<u64> {
+/// A figure of a process's memory, as Linux counts it.
+pub fn kilobytes(pid: &str, field: &str) -> Option<u64> {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    Some(
-        status
-            .lines()
-            .find_map(|line| line.strip_prefix("RssAnon:"))?
-            .trim()
-            .strip_suffix(" kB")?
-            .parse::<u64>()
-            .ok()?
-            << 10,
-    )
+    let figure = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
+    figure.trim().strip_suffix(" kB")?.parse().ok()
+}
+
+pub fn private_bytes(pid: &str) -> Option<u64> {
+    kilobytes(pid, "RssAnon").map(|kilobytes| kilobytes << 10)
 }
 
 /// Repeats queries in which eight workers race for one NULL, one row or one hot key.

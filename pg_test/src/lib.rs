@@ -11,5 +11,5 @@ mod server;
 mod session;
 
 pub use plan::Plan;
-pub use server::{Server, output_of, pg_config};
+pub use server::{Server, compile_module, output_of, pg_config};
 pub use session::{Answer, PARALLEL, SERIAL, Session};

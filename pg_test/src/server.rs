@@ -24,6 +24,8 @@ const SETTINGS: &str = "
     max_parallel_workers = 16
 ";
 
+const SEGMENT_PREFIX: &str = "/dev/shm/PostgreSQL.";
+
 /// What a healthy server never logs.
 const ALARMS: [&str; 7] =
     ["TRAP:", "PANIC:", "terminated by signal", "panicked", " leak:", " leaked", "was not closed"];
@@ -36,6 +38,8 @@ pub struct Server {
     janitor: Child,
     /// The length of the log that a test has accounted for.
     excused: usize,
+    /// A library for the server's `LD_PRELOAD`.
+    preload: Option<PathBuf>,
 }
 
 /// The `pg_config` of the installation under test.
@@ -54,6 +58,16 @@ pub fn output_of(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
+/// Compiles a C file of this crate for the server under test, and returns the library's path in `folder`.
+pub fn compile_module(source: &str, folder: &Path) -> Result<PathBuf> {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join(source);
+    let library = folder.join(source.with_extension("so").file_name().context("a file")?);
+    let headers = output_of(Command::new(pg_config()?).arg("--includedir-server"))?;
+    let options = ["-shared", "-fPIC", "-D_GNU_SOURCE", "-Wl,-z,lazy", "-I", &headers];
+    output_of(Command::new("cc").args(options).arg(source).arg("-o").arg(&library))?;
+    Ok(library)
+}
+
 impl Server {
     /// `settings` are lines for postgresql.conf. The extension is created in `template1` and `postgres`.
     pub fn start(settings: &str) -> Result<Self> {
@@ -61,12 +75,24 @@ impl Server {
     }
 
     pub fn start_of(pg_config: &Path, settings: &str) -> Result<Self> {
-        let server = Self::initialise(pg_config)?;
-        server.launch(settings)?;
+        Self::initialise(pg_config)?.launch_with_extension(settings)
+    }
+
+    /// A server in which allocations can be made to fail, by the settings that starve.c describes.
+    pub fn start_starvable() -> Result<Self> {
+        let mut server = Self::initialise(&pg_config()?)?;
+        let library = compile_module("src/starve.c", &server.directory)?;
+        let settings = format!("shared_preload_libraries = 'pg_winnow, {}'", library.display());
+        server.preload = Some(library);
+        server.launch_with_extension(&settings)
+    }
+
+    fn launch_with_extension(self, settings: &str) -> Result<Self> {
+        self.launch(settings)?;
         for database in ["template1", "postgres"] {
-            server.connect_to(database)?.try_run("CREATE EXTENSION pg_winnow")?;
+            self.connect_to(database)?.try_run("CREATE EXTENSION pg_winnow")?;
         }
-        Ok(server)
+        Ok(self)
     }
 
     /// A new cluster that is not running.
@@ -99,7 +125,7 @@ impl Server {
             chown(&directory, Some(user), Some(group))?;
             janitor.uid(user).gid(group);
         }
-        Ok(Self { janitor: janitor.current_dir("/").spawn()?, directory, bin, owner, excused: 0 })
+        Ok(Self { janitor: janitor.current_dir("/").spawn()?, directory, bin, owner, excused: 0, preload: None })
     }
 
     fn configure(&self, settings: &str) -> Result<()> {
@@ -114,6 +140,7 @@ impl Server {
     pub fn launch(&self, settings: &str) -> Result<()> {
         self.configure(&format!("{settings}\nunix_socket_directories = '{}'", self.directory.display()))?;
         let mut start = self.command("pg_ctl");
+        start.envs(self.preload.iter().map(|library| ("LD_PRELOAD", library)));
         start.args(["start", "--wait", "-D"]).arg(self.data()).arg("-l").arg(self.directory.join("log"));
         output_of(&mut start).map(drop).with_context(|| self.log())
     }
@@ -165,6 +192,10 @@ impl Server {
         self.connect_to("postgres").expect("the server accepts connections")
     }
 
+    pub fn log_size(&self) -> u64 {
+        fs::metadata(self.directory.join("log")).map_or(0, |log| log.len())
+    }
+
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.directory.join("log")).unwrap_or_default()).into_owned()
     }
@@ -179,6 +210,23 @@ impl Server {
         let messages =
             log[self.excused..].lines().filter(|line| !line.starts_with('\t') && !line.contains("STATEMENT:"));
         messages.filter(|line| ALARMS.iter().any(|alarm| line.contains(alarm))).map(String::from).collect()
+    }
+
+    /// The bytes that each of this server's DSM segments takes in `/dev/shm`, whether or not a process has it mapped.
+    pub fn segment_sizes(&self) -> Result<Vec<u64>> {
+        // The postmaster maps only the control segment, which dsm.c lays out like this.
+        const HEADER_BYTES: usize = 16;
+        const ITEM_BYTES: usize = 40;
+        let pid = fs::read_to_string(self.data().join("postmaster.pid"))?;
+        let maps = fs::read_to_string(format!("/proc/{}/maps", pid.lines().next().context("a process id")?))?;
+        let control =
+            fs::read(maps.split_whitespace().find(|word| word.starts_with(SEGMENT_PREFIX)).context("no DSM")?)?;
+        let word = |at: usize| u32::from_ne_bytes(control[at..at + 4].try_into().expect("four bytes"));
+        let items = (0..word(4) as usize).map(|item| HEADER_BYTES + item * ITEM_BYTES);
+        let handles = items.filter(|&item| word(item + 4) > 0).map(word);
+        Ok(handles
+            .filter_map(|handle| Some(fs::metadata(format!("{SEGMENT_PREFIX}{handle}")).ok()?.blocks() * 512))
+            .collect())
     }
 
     /// The sizes of the entries in a folder of the data directory.

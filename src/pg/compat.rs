@@ -99,6 +99,28 @@ pub fn check_table_privileges(statement: Pg<pg_sys::PlannedStmt>) {
     }
 }
 
+pub fn may_execute(role: pg_sys::Oid, function: pg_sys::Oid) -> bool {
+    let right = pg_sys::ACL_EXECUTE as pg_sys::AclMode;
+    // SAFETY: this only reads the catalogs.
+    let result = unsafe {
+        #[cfg(feature = "pg15")]
+        let result = pg_proc_aclcheck(function, role, right);
+        #[cfg(not(feature = "pg15"))]
+        let result = object_aclcheck(pg_sys::ProcedureRelationId, function, role, right);
+        result
+    };
+    result == pg_sys::AclResult::ACLCHECK_OK
+}
+
+/// Whether the node is SQL/JSON syntax around an aggregate, as `json_arrayagg(x)` is. That came with 16.
+pub fn wraps_aggregate(_node: Pg<Node>) -> bool {
+    #[cfg(not(feature = "pg15"))]
+    if _node.tag() == pg_sys::NodeTag::T_JsonConstructorExpr {
+        return super::node::cast::<pg_sys::Aggref>(_node.view::<pg_sys::JsonConstructorExpr>().func).is_some();
+    }
+    false
+}
+
 /// The table, role, rights and columns of each check that the executor will make.
 pub fn privilege_checks(statement: Pg<pg_sys::PlannedStmt>) -> BTreeSet<([u32; 2], pg_sys::AclMode, Vec<usize>)> {
     #[cfg(feature = "pg15")]
@@ -184,6 +206,18 @@ pub fn count_tuples_returned(mut table: Pg<pg_sys::PgStat_TableStatus>, count: i
     }
 }
 
+pub fn add_time(total: &mut pg_sys::instr_time, time: std::time::Duration) {
+    #[cfg(feature = "pg15")]
+    {
+        let sum = std::time::Duration::new(total.tv_sec as u64, total.tv_nsec as u32) + time;
+        (total.tv_sec, total.tv_nsec) = (sum.as_secs() as _, sum.subsec_nanos().into());
+    }
+    #[cfg(not(feature = "pg15"))]
+    {
+        total.ticks += time.as_nanos() as i64;
+    }
+}
+
 /// Returns the bytes written, or -1 with `errno` set.
 pub fn write_file(file: pg_sys::File, data: &[u8], offset: u64, wait_event: u32) -> isize {
     // SAFETY: the call reads no more than the slice.
@@ -255,6 +289,10 @@ pub unsafe fn mutate_children(node: Pg<Node>, mutator: Mutator, context: *mut c_
 }
 
 guarded! {
+    #[cfg(feature = "pg15")]
+    fn pg_proc_aclcheck(function: pg_sys::Oid, role: pg_sys::Oid, right: pg_sys::AclMode) -> pg_sys::AclResult::Type;
+    #[cfg(not(feature = "pg15"))]
+    fn object_aclcheck(class: pg_sys::Oid, object: pg_sys::Oid, role: pg_sys::Oid, right: pg_sys::AclMode) -> pg_sys::AclResult::Type;
     #[cfg(feature = "pg15")]
     fn ExecCheckRTPerms(tables: *mut List, reports: bool) -> bool;
     #[cfg(not(feature = "pg15"))]

@@ -1,6 +1,8 @@
 //! How the values under an equality operator become keys.
 
-use super::sys;
+use super::error::check_interrupts;
+use super::node::Pg;
+use super::{compat, sys};
 use pgrx::pg_sys::{self, InvalidOid, Oid};
 use serde::{Deserialize, Serialize};
 use winnow_engine::Field;
@@ -69,30 +71,65 @@ pub struct Equality {
     pub function: Oid,
     pub collation: Oid,
     /// For the left and the right argument.
+    pub types: [Oid; 2],
     pub hash_functions: [Oid; 2],
 }
 
 impl Equality {
-    /// `None` unless the operator is strict and can be hashed for this type of left argument.
-    pub fn of(operator: Oid, left_type: Oid, collation: Oid) -> Option<Self> {
+    /// `None` unless the operator is strict and can be hashed for arguments of these types.
+    pub fn of(operator: Oid, types: [Oid; 2], collation: Oid) -> Option<Self> {
         let [mut left, mut right] = [InvalidOid; 2];
         // SAFETY: these only read the catalogs.
         unsafe {
             let function = sys::get_opcode(operator);
-            let is_usable = sys::op_hashjoinable(operator, left_type)
+            let is_usable = sys::op_hashjoinable(operator, types[0])
                 && sys::func_strict(function)
                 && sys::get_op_hash_functions(operator, &mut left, &mut right)
                 // Whether stock reports a conflict of collations depends on its plan.
-                && (collation != InvalidOid || !sys::type_is_collatable(left_type));
-            is_usable.then(|| Self {
-                method: Method::of(function, || {
-                    collation != InvalidOid && sys::get_collation_isdeterministic(collation)
-                }),
+                && (collation != InvalidOid || !sys::type_is_collatable(types[0]))
+                // So does whether it checks the privilege: a merge join does not.
+                && compat::may_execute(sys::GetUserId(), function);
+            let method = is_usable.then(|| {
+                Method::of(function, || collation != InvalidOid && sys::get_collation_isdeterministic(collation))
+            })?;
+            let hash_is_unsound = method == Method::Hashed && types.iter().any(|&kind| has_loose_name(kind, collation));
+            (!hash_is_unsound).then_some(Self {
+                method,
                 operator,
                 function,
                 collation,
+                types,
                 hash_functions: [left, right],
             })
         }
     }
+}
+
+/// Whether the type is or contains a `name` under a nondeterministic collation. Its equality obeys
+/// the collation and its hash does not, so `'User'::name = 'user'` can be true though the hashes differ.
+fn has_loose_name(kind: Oid, collation: Oid) -> bool {
+    let mut pending = vec![(kind, collation)];
+    while let Some((kind, collation)) = pending.pop() {
+        check_interrupts();
+        // SAFETY: these only read the catalogs.
+        unsafe {
+            let kind = sys::getBaseType(kind);
+            let (element, range) = (sys::get_element_type(kind), sys::get_multirange_range(kind));
+            if kind == pg_sys::NAMEOID {
+                if collation != InvalidOid && !sys::get_collation_isdeterministic(collation) {
+                    return true;
+                }
+            } else if let Some(part) = [element, range].into_iter().find(|&part| part != InvalidOid) {
+                pending.push((part, collation));
+            } else if sys::type_is_range(kind) {
+                pending.push((sys::get_range_subtype(kind), sys::get_range_collation(kind)));
+            } else if let Some(fields) =
+                Pg::maybe((*sys::lookup_type_cache(kind, pg_sys::TYPECACHE_TUPDESC as i32)).tupDesc)
+            {
+                let fields = compat::attributes(fields).filter(|field| !field.attisdropped);
+                pending.extend(fields.map(|field| (field.atttypid, field.attcollation)));
+            }
+        }
+    }
+    false
 }

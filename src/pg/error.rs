@@ -5,13 +5,14 @@
 //! pgrx's bindings copy an error instead, so the server is called only through [`sys`](super::sys), or through
 //! [`unguarded`] under a [`guard`].
 
+use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use pgrx::{PgSqlErrorCode, pg_sys};
 
 use super::allocator::OutOfMemory;
-use super::{sys, unguarded};
+use super::{Static, sys, unguarded};
 
 unsafe extern "C-unwind" {
     fn winnow_catch(call: unsafe extern "C-unwind" fn(*mut c_void), argument: *mut c_void) -> bool;
@@ -19,6 +20,15 @@ unsafe extern "C-unwind" {
 
 /// The payload of an unwind while an error waits on PostgreSQL's stack. It has no size, so its box needs no memory.
 struct Pending;
+
+static LAST_PANIC: Static<RefCell<Option<CString>>> = Static(RefCell::new(None));
+
+/// A panic is a bug of ours. This keeps its message and its place in the source for the error that reports it.
+pub fn note_panics() {
+    std::panic::set_hook(Box::new(|panic| {
+        *LAST_PANIC.0.borrow_mut() = CString::new(format!("pg_winnow {panic}")).ok()
+    }));
+}
 
 /// Runs code that calls PostgreSQL directly, and turns an error into an unwind.
 ///
@@ -64,8 +74,10 @@ fn throw(payload: Box<dyn std::any::Any + Send>) -> ! {
             unguarded::errdetail_internal(c"Failed on request of size %zu.".as_ptr(), OutOfMemory::last_request());
             finish_report()
         } else {
-            // A bug of ours, which pgrx reports with its place in the source.
-            pg_sys::submodules::panic::pgrx_extern_c_guard(|| resume_unwind(payload))
+            drop(payload);
+            let message = (*LAST_PANIC.0.as_ptr()).as_deref().unwrap_or(c"pg_winnow panicked");
+            start_report(PgSqlErrorCode::ERRCODE_INTERNAL_ERROR, message);
+            finish_report()
         }
     }
 }

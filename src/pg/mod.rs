@@ -31,6 +31,7 @@ unsafe impl<T> Sync for Static<T> {}
 
 /// Hooks the operators into this process. It reads no catalog, since a parallel worker calls it very early.
 pub fn install(operators: &'static [&'static dyn operator::Operator]) {
+    error::note_panics();
     allocator::unwind_on_failure();
     error::entry(|| {
         settings::define();

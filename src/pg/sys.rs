@@ -36,9 +36,6 @@ guarded! {
     fn addRangeTableEntryForSubquery(
         pstate: *mut ParseState, subquery: *mut Query, alias: *mut Alias, lateral: bool, inFromCl: bool
     ) -> *mut ParseNamespaceItem;
-    fn AllocSetContextCreateInternal(
-        parent: MemoryContext, name: *const c_char, minContextSize: Size, initBlockSize: Size, maxBlockSize: Size
-    ) -> MemoryContext;
     fn array_contains_nulls(array: *mut ArrayType) -> bool;
     fn ArrayGetNItems(ndim: c_int, dims: *const c_int) -> c_int;
     fn bms_add_member(a: *mut Bitmapset, x: c_int) -> *mut Bitmapset;
@@ -93,6 +90,9 @@ guarded! {
         check_hook: GucEnumCheckHook, assign_hook: GucEnumAssignHook, show_hook: GucShowHook
     );
     fn deparse_expression(expr: *mut Node, dpcontext: *mut List, forceprefix: bool, showimplicit: bool) -> *mut c_char;
+    fn dsa_allocate_extended(area: *mut dsa_area, size: usize, flags: c_int) -> dsa_pointer;
+    fn dsa_free(area: *mut dsa_area, dp: dsa_pointer);
+    fn dsa_get_address(area: *mut dsa_area, dp: dsa_pointer) -> *mut c_void;
     fn dsm_attach(h: dsm_handle) -> *mut dsm_segment;
     fn dsm_create(size: Size, flags: c_int) -> *mut dsm_segment;
     fn dsm_detach(seg: *mut dsm_segment);
@@ -143,19 +143,24 @@ guarded! {
     fn get_func_leakproof(funcid: Oid) -> bool;
     fn get_func_name(funcid: Oid) -> *mut c_char;
     fn get_hash_memory_limit() -> usize;
+    fn get_multirange_range(multirangeOid: Oid) -> Oid;
     fn get_negator(opno: Oid) -> Oid;
     fn get_op_hash_functions(opno: Oid, lhs_procno: *mut RegProcedure, rhs_procno: *mut RegProcedure) -> bool;
     fn get_op_opfamily_strategy(opno: Oid, opfamily: Oid) -> c_int;
     fn get_opcode(opno: Oid) -> RegProcedure;
     fn get_oprrest(opno: Oid) -> RegProcedure;
+    fn get_range_collation(rangeOid: Oid) -> Oid;
+    fn get_range_subtype(rangeOid: Oid) -> Oid;
     fn get_sortgroupclause_expr(sgClause: *mut SortGroupClause, targetList: *mut List) -> *mut Node;
     fn get_typlenbyval(typid: Oid, typlen: *mut int16, typbyval: *mut bool);
     fn get_typlenbyvalalign(typid: Oid, typlen: *mut int16, typbyval: *mut bool, typalign: *mut c_char);
+    fn getBaseType(typid: Oid) -> Oid;
     fn GetCurrentTimestamp() -> TimestampTz;
     fn geterrcode() -> c_int;
     fn getExtensionOfObject(classId: Oid, objectId: Oid) -> Oid;
     fn GetHeapamTableAmRoutine() -> *const TableAmRoutine;
     fn getmissingattr(tupleDesc: TupleDesc, attnum: c_int, isnull: *mut bool) -> Datum;
+    fn GetUserId() -> Oid;
     fn IncrementVarSublevelsUp(node: *mut Node, delta_sublevels_up: c_int, min_sublevels_up: c_int);
     fn InitMaterializedSRF(call: FunctionCallInfo, flags: u32);
     fn is_parallel_safe(root: *mut PlannerInfo, node: *mut Node) -> bool;
@@ -189,9 +194,7 @@ guarded! {
     ) -> *mut Var;
     fn makeVarFromTargetEntry(varno: c_int, tle: *mut TargetEntry) -> *mut Var;
     fn MarkGUCPrefixReserved(className: *const c_char);
-    fn MemoryContextAllocHuge(context: MemoryContext, size: Size) -> *mut c_void;
     fn MemoryContextRegisterResetCallback(context: MemoryContext, cb: *mut MemoryContextCallback);
-    fn MemoryContextReset(context: MemoryContext);
     fn on_dsm_detach(seg: *mut dsm_segment, function: on_dsm_detach_callback, arg: Datum);
     fn op_hashjoinable(opno: Oid, inputtype: Oid) -> bool;
     fn op_strict(opno: Oid) -> bool;
@@ -226,5 +229,6 @@ guarded! {
     fn text_to_cstring(t: *const text) -> *mut c_char;
     fn tuplestore_putvalues(state: *mut Tuplestorestate, tdesc: TupleDesc, values: *mut Datum, isnull: *mut bool);
     fn type_is_collatable(typid: Oid) -> bool;
+    fn type_is_range(typid: Oid) -> bool;
     fn UpdateChangedParamSet(node: *mut PlanState, newchg: *mut Bitmapset);
 }

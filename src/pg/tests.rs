@@ -15,7 +15,7 @@ mod tests {
     #[pg_test]
     fn the_key_method_follows_the_operator_and_the_collation() {
         let method = |operator: &str, left: pg_sys::Oid, collation| {
-            Equality::of(value(&format!("SELECT '{operator}'::regoperator::oid")), left, collation)
+            Equality::of(value(&format!("SELECT '{operator}'::regoperator::oid")), [left; 2], collation)
                 .map(|equality| equality.method)
         };
         let (none, c) = (pg_sys::InvalidOid, pg_sys::C_COLLATION_OID);

@@ -25,6 +25,8 @@ unsafe extern "C-unwind" {
     pub fn MemoryContextReset(context: MemoryContext);
     pub fn InstrStartNode(instrument: *mut Instrumentation);
     pub fn InstrStopNode(instrument: *mut Instrumentation, rows: f64);
+    pub fn pgstat_init_function_usage(call: FunctionCallInfo, usage: *mut PgStat_FunctionCallUsage);
+    pub fn pgstat_end_function_usage(usage: *mut PgStat_FunctionCallUsage, finalize: bool);
     pub fn detoast_attr(value: *mut varlena) -> *mut varlena;
     pub fn detoast_external_attr(value: *mut varlena) -> *mut varlena;
     pub fn toast_raw_datum_size(value: Datum) -> usize;

@@ -172,3 +172,19 @@ fn a_sorted_list_of_values_is_rechecked_against_the_one_that_matched() {
     let statement = "UPDATE t SET note = 1 WHERE k IN (VALUES (5), (6) ORDER BY 1)";
     assert_eq!(race(&server, "", "UPDATE t SET k = 6", statement), Answer::Rows(Vec::new(), 0));
 }
+
+#[test]
+fn a_grouped_exists_is_rechecked_against_all_its_groups() {
+    let server = server("");
+    let mut session = server.connect();
+    session.run(PLAIN).run("INSERT INTO s VALUES (5), (6)");
+    let served = "(SELECT count(*) FROM (TABLE s EXCEPT TABLE s) e)";
+    let condition = "EXISTS (SELECT FROM s GROUP BY y HAVING count(*) NOT IN (TABLE s) AND y = k)";
+    for statement in [
+        format!("UPDATE t SET note = {served} WHERE {condition} RETURNING k"),
+        format!("SELECT k + {served} FROM t WHERE {condition} FOR UPDATE"),
+    ] {
+        session.run("DELETE FROM t; INSERT INTO t VALUES (1, 5, 0)");
+        assert_eq!(race(&server, "", "UPDATE t SET k = 6", &statement), Answer::Rows(vec!["6".into()], 1));
+    }
+}

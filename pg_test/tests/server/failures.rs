@@ -136,21 +136,22 @@ fn temporary_files_obey_their_limit_and_tablespace() {
 
 #[test]
 fn a_join_finishes_when_shared_memory_segments_run_out() {
-    // The server has 64 segments, and 5 more for each process. Each join here wants several at once.
-    let server = server(
-        "max_connections = 5\nsuperuser_reserved_connections = 0\nmax_worker_processes = 3\nmax_wal_senders = 0",
-    );
-    let mut session = server.connect();
-    session
-        .run(crate::TABLES)
-        .run(PARALLEL)
-        .run("SET join_collapse_limit = 1; SET from_collapse_limit = 1; SET winnow.semi_direction = forward");
-    let tests: String = (0..120).map(|n| format!(" AND k NOT IN (SELECT k # {n} FROM b WHERE id < 300)")).collect();
+    let ((_folder, library), (server, mut session)) = (crate::hooks::neighbour(), with_tables());
+    session.run(&format!("CREATE FUNCTION leave_segments(int) RETURNS void LANGUAGE c AS '{library}'"));
+    let segments = lasting_segments(&server, &mut session);
+    session.run(PARALLEL).run("SET join_collapse_limit = 1; SET winnow.semi_direction = forward");
+    let tests: String = (0..20).map(|n| format!(" AND k NOT IN (SELECT k # {n} FROM b)")).collect();
     let query = format!("SELECT count(*) FROM a WHERE true{tests}");
-    assert_eq!(session.answer_in("force", &query), session.answer_in("off", &query));
-    let plan = session.run("SET winnow.mode = force").value(&format!("EXPLAIN ANALYZE {query}"));
-    assert_eq!(plan.matches("Parallel Custom Scan (WinnowNotIn)").count(), 120);
-    assert!(plan.matches("Partitions Spilled: 0").count() < 120);
+    // The Gather takes one, and the others go to its DSA area.
+    for free in [1, 2, 3] {
+        let mut hoarder = server.connect();
+        hoarder.run(&format!("SELECT leave_segments({free})"));
+        let plan = session.check("Parallel WinnowNotIn", &query);
+        assert_eq!(plan.names(), ["Parallel WinnowNotIn"; 20]);
+        assert!(plan.winnow_nodes().iter().any(|(_, node)| node["Partitions Spilled"] != 0));
+        drop(hoarder);
+        assert_nothing_is_left(&server, &mut session, segments);
+    }
 }
 
 #[test]
@@ -216,4 +217,18 @@ fn few_file_descriptors_are_enough() {
     let joins: String = (0..20).map(|n| format!(" JOIN b b{n} ON b{n}.k = b.k")).collect();
     let plan = session.check("WinnowHashJoin", &format!("SELECT count(*) FROM b{joins}"));
     assert!(plan.winnow_nodes().iter().all(|(_, node)| node["Disk Used"] != 0));
+}
+
+#[test]
+fn errors_keep_their_text_in_every_encoding() {
+    let (server, mut session) = with_tables();
+    session.run("CREATE ROLE reader");
+    for (encoding, table) in [("LATIN1", "données"), ("EUC_JP", "顧客"), ("UTF8", "顧客é")] {
+        session.run(&format!("CREATE DATABASE {encoding} ENCODING {encoding} TEMPLATE template0"));
+        let mut session = server.connect_to(&encoding.to_lowercase()).expect("a connection");
+        session.run(&format!("CREATE EXTENSION pg_winnow; CREATE TABLE {table} (k int); SET ROLE reader"));
+        let stock = session.answer(&format!("TABLE {table}"));
+        assert!(stock.summary().contains(&format!("permission denied for table {table}")), "{stock:?}");
+        assert_eq!(session.answer(&format!("SELECT FROM winnow.explain('TABLE {table}')")), stock);
+    }
 }

@@ -1,10 +1,9 @@
 //! Beside other extensions.
 
 use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
 
 use tempfile::TempDir;
-use winnow_test::{Session, output_of, pg_config};
+use winnow_test::{Session, compile_module};
 
 use crate::{TABLES, server, with_tables};
 
@@ -18,14 +17,11 @@ const QUERIES: [(&str, &str); 3] = [
 ];
 
 /// Compiles neighbour.c, and returns its folder and its path.
-fn neighbour() -> (TempDir, String) {
+pub fn neighbour() -> (TempDir, String) {
     let folder = tempfile::tempdir().expect("a folder");
     std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o755)).expect("our own folder");
-    let library = folder.path().join("neighbour.so").to_string_lossy().into_owned();
-    let headers = output_of(Command::new(pg_config().expect("a server")).arg("--includedir-server")).expect("headers");
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/server/neighbour.c");
-    output_of(Command::new("cc").args(["-shared", "-fPIC", "-D_GNU_SOURCE", "-I", &headers, source, "-o", &library]))
-        .expect("it compiles");
+    let library = compile_module("tests/server/neighbour.c", folder.path()).expect("it compiles");
+    let library = library.to_string_lossy().into_owned();
     (folder, library)
 }
 

@@ -63,3 +63,32 @@ fn keys_that_hash_badly_still_finish() {
         assert_eq!(plan.count("WinnowHashJoin", "Disk Used"), 0);
     });
 }
+
+/// Expressions whose depth grows with each repetition of `@`, in each place that we walk or copy.
+const DEEP_EXPRESSIONS: [(&str, &str); 6] = [
+    ("SELECT id@ + (SELECT 1) FROM few", " + id"),
+    ("SELECT id FROM few WHERE id@ NOT IN (SELECT 2 * id FROM few)", " | id"),
+    ("SELECT id FROM few x WHERE id = 1 OR EXISTS (SELECT FROM few y WHERE y.id = x.id@)", " | x.id"),
+    ("SELECT count(*)@ FROM few GROUP BY id HAVING id NOT IN (SELECT 2 * id FROM few)", " | 1"),
+    ("SELECT FROM few WHERE id NOT IN (SELECT id FROM few WHERE id > 1@)", " + 0"),
+    ("SELECT FROM few x JOIN few y ON x.id = y.id@", " | y.id"),
+];
+
+#[test]
+fn an_expression_may_be_as_deep_as_stock_allows() {
+    let (_server, mut session) = with_tables();
+    session.run("CREATE TABLE few AS SELECT id FROM a WHERE id < 9; SET statement_timeout = '60s'");
+    for (form, step) in DEEP_EXPRESSIONS {
+        let query = |depth: usize| form.replace('@', &step.repeat(depth));
+        let depths: Vec<usize> = (1..300).map(|hundreds| 100 * hundreds).collect();
+        let taken = depths.partition_point(|&depth| session.answer_in("off", &query(depth)).code() == "00000");
+        let (deepest, too_deep) = (query(depths[taken - 1] - 50), query(30_000));
+        assert_eq!(session.answer_in("force", &deepest), session.answer_in("off", &deepest), "{form}");
+        assert_eq!(
+            session.explain("force", "COSTS", &deepest).names().is_empty(),
+            form.contains("(SELECT 1)"),
+            "{form}"
+        );
+        assert_eq!(session.answer_in("force", &format!("DO $$ BEGIN EXECUTE '{too_deep}'; END $$")).code(), "54001");
+    }
+}

@@ -17,12 +17,14 @@ mod page_reader;
 mod parallel;
 mod planning;
 mod protocol;
+mod rare_forms;
 mod reasons;
 mod rescans;
 mod rewrites;
 mod semi_join;
 mod set_ops;
 mod shards;
+mod starvation;
 mod statistics;
 mod upgrades;
 

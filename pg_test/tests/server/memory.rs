@@ -1,15 +1,19 @@
-//! Memory as the operating system sees it, for inputs far past the budget that the planner takes for tiny.
+//! Memory as the operating system sees it: within the budget for large inputs, and far below it for small ones.
 
 #![cfg(target_os = "linux")]
 
 use std::collections::HashMap;
 
-use winnow_test::{PARALLEL, SERIAL, Server};
+use winnow_test::{PARALLEL, SERIAL, Server, Session};
 
-use crate::{private_bytes, server};
+use crate::{private_bytes, server, wait_until, with_tables};
 
 const BUDGET: u64 = 1 << 20;
 const ALLOWED: u64 = BUDGET * 5 / 4 + (4 << 20);
+
+fn shared_bytes(server: &Server) -> u64 {
+    server.segment_sizes().expect("a running server").iter().sum()
+}
 
 fn assert_bounded(server: &Server, node: &str, query: &str, expected: &str) {
     for (workers, participants) in [(SERIAL, 1), (PARALLEL, 2)] {
@@ -18,7 +22,7 @@ fn assert_bounded(server: &Server, node: &str, query: &str, expected: &str) {
         session.run("SET winnow.mode = force; SET winnow.semi_direction = forward; SET work_mem = '512kB'; SET application_name = measured");
         session.explain("force", "COSTS", query).node(node);
         let private_before = private_bytes(&session.value("SELECT pg_backend_pid()")).expect("a live backend");
-        let shared_before = server.sizes_in("pg_dynshmem").iter().sum::<u64>();
+        let shared_before = shared_bytes(server);
         let (mut private, mut shared) = (HashMap::new(), 0);
         let answer = std::thread::scope(|scope| {
             let running = scope.spawn(|| session.value(query));
@@ -29,7 +33,7 @@ fn assert_bounded(server: &Server, node: &str, query: &str, expected: &str) {
                     let growth = private_bytes(&pid).unwrap_or(0).saturating_sub(private_before);
                     private.entry(pid).and_modify(|peak: &mut u64| *peak = growth.max(*peak)).or_insert(growth);
                 }
-                shared = shared.max(server.sizes_in("pg_dynshmem").iter().sum::<u64>().saturating_sub(shared_before));
+                shared = shared.max(shared_bytes(server).saturating_sub(shared_before));
                 std::thread::sleep(std::time::Duration::from_millis(5));
             }
             running.join().expect("an answer")
@@ -113,4 +117,78 @@ fn ten_million_copies_of_one_key_stay_within_the_budget() {
         Some(&"Result".into())
     );
     assert_bounded(&server, "WinnowHashJoin", query, "10000000|50000005000000");
+}
+
+/// How much the backend has grown when a cursor has given all the query's rows, and when it has been closed.
+fn growth(session: &mut Session, query: &str) -> [u64; 2] {
+    let pid =
+        session.run(SERIAL).run("SET winnow.mode = force; SET work_mem = '256MB'").value("SELECT pg_backend_pid()");
+    assert!(!session.explain("force", "COSTS", query).names().is_empty());
+    let before = private_bytes(&pid).expect("a live backend");
+    // After the first run, malloc has learnt to keep large blocks.
+    session.run(query).run(query);
+    [&format!("BEGIN; DECLARE c NO SCROLL CURSOR FOR {query}; MOVE ALL IN c"), "COMMIT"].map(|step| {
+        private_bytes(&session.run(step).value("SELECT pg_backend_pid()")).expect("alive").saturating_sub(before)
+    })
+}
+
+#[test]
+fn small_joins_that_are_open_together_take_little() {
+    let (_server, mut session) = with_tables();
+    session.run("CREATE TABLE few AS SELECT k FROM b WHERE id <= 2000; ANALYZE few");
+    let unfinished = ["(SELECT x.k FROM few x JOIN few y USING (k) LIMIT 1999)"; 50].join(" UNION ALL ");
+    let [open, _] = growth(&mut session, &format!("SELECT count(*) FROM ({unfinished}) s"));
+    assert!(open < 50 * (400 << 10), "{open}");
+}
+
+#[test]
+fn a_finished_join_gives_its_table_back_to_the_system() {
+    let server = server("");
+    let mut session = server.connect();
+    session.run("CREATE TABLE t AS SELECT md5(i::text)::uuid AS u FROM generate_series(1, 300000) i; ANALYZE");
+    let joins = ["SELECT count(y.u) FROM t x JOIN t y USING (u)"; 4].join(" UNION ALL ");
+    // Each table takes over 10 MB.
+    let held = growth(&mut session, &joins);
+    assert!(held.iter().all(|&bytes| bytes < 5 << 20), "{held:?}");
+}
+
+/// The server's segments and their bytes, while the query waits after its rows that pass `pauses`.
+fn shared_while_paused(server: &Server, settings: &str, query: &str, pauses: &str) -> (usize, u64) {
+    let (mut session, mut holder) = (server.connect(), server.connect());
+    session.run(PARALLEL).run("SET winnow.mode = force").run(settings);
+    assert!(session.explain("force", "COSTS", query).names().iter().all(|name| name.starts_with("Parallel")));
+    crate::lasting_segments(server, &mut session);
+    let measure = || (server.segment_sizes().expect("a running server").len(), shared_bytes(server));
+    let before = measure();
+    holder.run("SELECT pg_advisory_lock(1)");
+    std::thread::scope(|scope| {
+        let paused = format!("SELECT CASE WHEN {pauses} THEN pg_advisory_xact_lock_shared(1) END FROM ({query}) s");
+        scope.spawn(move || _ = session.run(&paused));
+        wait_until("the query waits", || holder.value("SELECT count(*) FROM pg_locks WHERE NOT granted") == "1");
+        let during = measure();
+        holder.run("SELECT pg_advisory_unlock(1)");
+        (during.0.saturating_sub(before.0), during.1.saturating_sub(before.1))
+    })
+}
+
+#[test]
+fn small_parallel_joins_share_the_querys_segments() {
+    let (server, mut session) = with_tables();
+    session.run("CREATE TABLE few AS SELECT id, j FROM b WHERE id <= 2000; ANALYZE few");
+    let joins: String = (0..8).map(|n| format!(" LEFT JOIN few f{n} ON f{n}.id = a.id % 2000 + {n}")).collect();
+    let total: String = (0..8).map(|n| format!(" + f{n}.j")).collect();
+    let query = format!("SELECT a.id, repeat(t, 20), 0{total} AS total FROM a{joins}");
+    let (segments, bytes) = shared_while_paused(&server, "SET work_mem = '64MB'", &query, "total > 0");
+    assert!((2..=5).contains(&segments) && bytes < 8 << 20, "{segments} segments of {bytes} bytes");
+    let (segments, _) = shared_while_paused(&server, "SET max_parallel_workers = 0", &query, "total > 0");
+    assert_eq!(segments, 1, "a leader with no workers needs only the Gather's");
+}
+
+#[test]
+fn a_rescanned_parallel_join_does_not_grow() {
+    let (server, _session) = with_tables();
+    let query = "SELECT n FROM generate_series(1, 60) n
+                 LEFT JOIN (SELECT count(*) AS c FROM (SELECT a.t FROM a JOIN b USING (k) LIMIT 3000) j) t ON c > n";
+    let (_, bytes) = shared_while_paused(&server, "SET enable_material = off", query, "n = 60");
+    assert!(bytes < 12 << 20, "{bytes}");
 }

@@ -3,7 +3,7 @@
  * - a planner hook that, like a sharding one, numbers the tables of every statement, and runs the text of some in its own way;
  * - a node that, like a compressing one, runs the writes to some tables and reads their plans;
  * - a table access method that is not the heap;
- * - a library that takes all spare shared memory.
+ * - a library that takes all spare shared memory, or nearly all DSM segments.
  */
 #include "postgres.h"
 
@@ -15,6 +15,7 @@
 #include "nodes/nodeFuncs.h"
 #include "optimizer/planner.h"
 #include "parser/parsetree.h"
+#include "storage/dsm.h"
 #include "storage/shmem.h"
 #include "utils/lsyscache.h"
 #include "utils/ruleutils.h"
@@ -206,5 +207,21 @@ Datum hoard(PG_FUNCTION_ARGS)
 {
     while (ShmemAllocNoError(1))
         ;
+    PG_RETURN_VOID();
+}
+
+PG_FUNCTION_INFO_V1(leave_segments);
+
+/* Takes all but this many of the free segments, until the connection ends. */
+Datum leave_segments(PG_FUNCTION_ARGS)
+{
+    List *segments = NIL;
+    dsm_segment *segment;
+    ListCell *cell;
+
+    while ((segment = dsm_create(1, DSM_CREATE_NULL_IF_MAXSEGMENTS)))
+        segments = lappend(segments, segment);
+    foreach(cell, segments)
+        (foreach_current_index(cell) < PG_GETARG_INT32(0) ? dsm_detach : dsm_pin_mapping)(lfirst(cell));
     PG_RETURN_VOID();
 }

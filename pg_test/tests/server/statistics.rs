@@ -43,3 +43,30 @@ fn a_library_that_is_loaded_late_shares_its_counts() {
     server.connect().run(TABLES).run(QUERY);
     assert_eq!(server.connect().value(RUNS), "1|cluster");
 }
+
+#[test]
+fn track_functions_counts_the_calls_of_a_keys_functions() {
+    let (_server, mut session) = with_tables();
+    session.run(
+        "CREATE FUNCTION same(int, int) RETURNS bool IMMUTABLE STRICT LANGUAGE plpgsql AS 'BEGIN RETURN $1 = $2; END';
+         CREATE FUNCTION twice(int) RETURNS int IMMUTABLE STRICT LANGUAGE plpgsql AS 'BEGIN RETURN 2 * $1; END';
+         CREATE OPERATOR === (LEFTARG = int, RIGHTARG = int, FUNCTION = same, COMMUTATOR = ===, HASHES);
+         CREATE OPERATOR CLASS same_ops FOR TYPE int USING hash AS OPERATOR 1 ===, FUNCTION 1 hashint4(int)",
+    );
+    let query = "SELECT FROM a JOIN b ON a.id === twice(b.id) WHERE a.id <= 100 AND b.id <= 70";
+    session.check("WinnowHashJoin", query);
+    session.run("SET winnow.mode = force; SET track_functions = pl; BEGIN").run(query);
+    let calls = session.rows("SELECT funcname, calls FROM pg_stat_xact_user_functions ORDER BY 1");
+    assert_eq!(calls, ["same|50", "twice|70"]);
+}
+
+#[test]
+fn track_io_timing_covers_temporary_files() {
+    let (_server, mut session) = with_tables();
+    session.run("SET track_io_timing = on").in_every_setting(|session, _, is_short| {
+        let plan = session.explain("force", "ANALYZE, BUFFERS", "SELECT a.t, b.t FROM a FULL JOIN b USING (k)");
+        for field in ["Temp I/O Read Time", "Temp I/O Write Time"] {
+            assert_eq!(plan.node("WinnowHashJoin")[field].as_f64().expect("a time") > 0.0, is_short, "{field}");
+        }
+    });
+}

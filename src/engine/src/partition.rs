@@ -24,6 +24,8 @@ const CLOSED: Cursor = Cursor { next: Row::NONE, room: 0, rows: 0 };
 struct List {
     /// The cursor writes to the last.
     chunks: Vec<Chunk>,
+    /// The size of all the chunks that it has had in memory.
+    taken_words: usize,
     chain: Chain,
 }
 
@@ -134,7 +136,8 @@ impl Partitions {
     #[cold]
     fn open_chunk(&mut self, env: &mut Env, list: usize, size: usize) -> bool {
         let chunk = if self.is_resident(list) {
-            self.pool.take(env, size)
+            let taken = &mut self.lists[list].taken_words;
+            self.pool.take_next(env, size, *taken).inspect(|chunk| *taken += chunk.capacity)
         } else {
             self.write_out(env, list);
             Some(self.pool.take_buffer(env))

@@ -9,6 +9,11 @@ const PRIVATE: Address = Address(1 << 48);
 /// A slab is announced to the host in steps of 256 kB, since its end may never be used.
 const ANNOUNCED_WORDS: usize = 1 << 15;
 const LINE_WORDS: usize = 8;
+/// A partition's first chunks are small, so that a table of a few rows takes little memory. They double from this
+/// size up to a sixteenth of an ordinary chunk, and add up to half of one. Only an ordinary chunk can become a write buffer.
+const MIN_CHUNK_WORDS: usize = 32;
+/// Slabs for small chunks double from 32 kB to 128 kB.
+const SMALL_SLAB_WORDS: [usize; 2] = [1 << 12, 1 << 14];
 const LARGE_SLAB_WORDS: usize = 1 << 20;
 
 /// A chunk starts with room for a block's header. In memory that holds the
@@ -69,8 +74,11 @@ impl Chunk {
 pub struct Pool {
     chunk_words: usize,
     free: Vec<Chunk>,
+    free_small: Vec<Chunk>,
     free_private: Vec<Chunk>,
     uncut: Chunk,
+    /// What is left of the chunk from which small ones are cut.
+    divided: Chunk,
     /// How much of the end of `uncut` has not been announced.
     unannounced: usize,
     /// The words in all slabs.
@@ -87,8 +95,10 @@ impl Pool {
         Self {
             chunk_words,
             free: Vec::new(),
+            free_small: Vec::new(),
             free_private: Vec::new(),
             uncut,
+            divided: uncut,
             unannounced: 0,
             allocated: 0,
             limit: 0,
@@ -103,8 +113,26 @@ impl Pool {
         pool
     }
 
+    /// The next chunk for a partition in memory that has taken `taken` words so far, with room for a row of `words`.
+    pub fn take_next(&mut self, env: &mut Env, words: usize, taken: usize) -> Option<Chunk> {
+        let needed = (HEADER_WORDS + words).next_multiple_of(LINE_WORDS);
+        if let Some(chunk) = self.free_small.pop_if(|chunk| chunk.capacity >= needed) {
+            return Some(chunk);
+        }
+        let small = taken.min(self.chunk_words / 16).max(MIN_CHUNK_WORDS).max(needed);
+        if taken + small > self.chunk_words / 2 {
+            return self.take(env, words);
+        }
+        if self.divided.capacity < small {
+            let fresh = self.take(env, 0)?;
+            let rest = std::mem::replace(&mut self.divided, fresh);
+            self.give_back(rest);
+        }
+        Some(self.divided.split_off_front(small))
+    }
+
     /// A chunk with room for a row of `words`, if the limit allows.
-    pub fn take(&mut self, env: &mut Env, words: usize) -> Option<Chunk> {
+    fn take(&mut self, env: &mut Env, words: usize) -> Option<Chunk> {
         let needed = (HEADER_WORDS + words).next_multiple_of(self.chunk_words);
         if needed == self.chunk_words
             && let Some(chunk) = self.free.pop()
@@ -123,9 +151,15 @@ impl Pool {
     }
 
     fn add_slab(&mut self, env: &mut Env, needed: usize) -> Option<()> {
-        // Slabs must be few, since the server has a fixed number of shared segments. Yet even their unused pages take time.
-        let growth = self.allocated.min(LARGE_SLAB_WORDS).max(self.allocated / 8);
-        let wanted = growth.max(2 * env.plan.budget.partitions * self.chunk_words).max(needed);
+        let one_each = env.plan.budget.partitions * self.chunk_words;
+        let growth = if self.allocated < one_each / 2 {
+            self.allocated.clamp(SMALL_SLAB_WORDS[0], SMALL_SLAB_WORDS[1])
+        } else {
+            // The small chunks are full, so every partition is about to need an ordinary one. Large slabs must
+            // be few, since the server has a fixed number of shared segments. Yet even their unused pages take time.
+            self.allocated.clamp(one_each, LARGE_SLAB_WORDS)
+        };
+        let wanted = growth.max(self.allocated / 8).max(needed);
         let allowed = self.limit.saturating_sub(self.allocated).min(MOST_SLAB_WORDS);
         let words = wanted.min(allowed) / self.chunk_words * self.chunk_words;
         if self.is_starved || words < needed.max(self.allocated / 16) {
@@ -139,8 +173,9 @@ impl Pool {
         let uncut = Chunk::over(Row::at(slab.base).skip(skipped), Address::new(slab.number, skipped as u32), words);
         let rest = std::mem::replace(&mut self.uncut, uncut);
         self.give_back(rest);
-        // The chunks of the first slab may stay nearly empty.
-        (self.allocated, self.unannounced) = (self.allocated + words, if self.allocated > 0 { words } else { 0 });
+        // The first ordinary chunks may stay nearly empty.
+        (self.allocated, self.unannounced) =
+            (self.allocated + words, if self.allocated > one_each { words } else { 0 });
         env.seat.hold(words);
         Some(())
     }
@@ -158,6 +193,9 @@ impl Pool {
         let free = if chunk.is_private() { &mut self.free_private } else { &mut self.free };
         while chunk.capacity >= self.chunk_words {
             free.push(chunk.split_off_front(self.chunk_words));
+        }
+        if chunk.capacity >= MIN_CHUNK_WORDS && !chunk.is_private() {
+            self.free_small.push(Chunk::over(chunk.start, chunk.address, chunk.capacity));
         }
     }
 }

@@ -4,7 +4,7 @@ use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, Datum, ExprContext, ExprState, MemoryContext, Oid, TupleTableSlot};
 
-use crate::pg::node::Pg;
+use crate::pg::node::{Pg, list_of};
 use crate::pg::sys;
 use crate::pg::{compat, unguarded};
 
@@ -84,7 +84,11 @@ pub unsafe fn set_value(slot: Pg<TupleTableSlot>, column: usize, word: u64, is_n
 }
 
 /// A strict function that is ready to be called many times.
-pub struct Function(Pg<pg_sys::FunctionCallInfoBaseData>);
+pub struct Function {
+    call: Pg<pg_sys::FunctionCallInfoBaseData>,
+    /// Its calls are counted in `pg_stat_user_functions`.
+    is_tracked: bool,
+}
 
 impl Function {
     pub fn new(function: Oid, arguments: usize, collation: Oid) -> Self {
@@ -95,7 +99,30 @@ impl Function {
             call.flinfo = sys::palloc0(size_of::<pg_sys::FmgrInfo>()).cast();
             sys::fmgr_info(function, call.flinfo);
             (call.fncollation, call.nargs) = (collation, arguments as i16);
-            Self(call)
+            Self { call, is_tracked: false }
+        }
+    }
+
+    /// A function that can ask for the types of its arguments, as a polymorphic one must.
+    pub fn with_types(function: Oid, arguments: &[Oid], result: Oid, collation: Oid) -> Self {
+        let (mut this, form) =
+            (Self::new(function, arguments.len(), collation), pg_sys::CoercionForm::COERCE_EXPLICIT_CALL);
+        // SAFETY: these only allocate. The expression is never evaluated.
+        unsafe {
+            let arguments =
+                list_of(arguments.iter().map(|&kind| sys::makeVar(pg_sys::INDEX_VAR, 1, kind, -1, collation, 0)));
+            (*this.call.flinfo).fn_expr =
+                sys::makeFuncExpr(function, result, arguments, pg_sys::InvalidOid, collation, form).cast();
+        }
+        this
+    }
+
+    /// Follows `track_functions`, as an operator in one of stock's expressions does.
+    pub fn tracked(self) -> Self {
+        // SAFETY: backends have one thread.
+        Self {
+            is_tracked: unsafe { pg_sys::pgstat_track_functions } > Pg::of(self.call.flinfo).fn_stats.into(),
+            ..self
         }
     }
 
@@ -105,14 +132,23 @@ impl Function {
     /// The arguments must be the function's, and the caller under a guard.
     #[inline]
     pub unsafe fn call<const N: usize>(&mut self, arguments: [u64; N]) -> Option<u64> {
-        let call = self.0.raw();
+        let call = self.call.raw();
         // SAFETY: the caller vouches for it.
         unsafe {
             for (index, argument) in arguments.into_iter().enumerate() {
                 *(*call).args.as_mut_ptr().add(index) = pg_sys::NullableDatum { value: argument.into(), isnull: false };
             }
             (*call).isnull = false;
-            let result = (*(*call).flinfo).fn_addr.expect("a looked-up function")(call);
+            let function = (*(*call).flinfo).fn_addr.expect("a looked-up function");
+            let result = if self.is_tracked {
+                let mut usage = pg_sys::PgStat_FunctionCallUsage::default();
+                unguarded::pgstat_init_function_usage(call, &mut usage);
+                let result = function(call);
+                unguarded::pgstat_end_function_usage(&mut usage, true);
+                result
+            } else {
+                function(call)
+            };
             (!(*call).isnull).then_some(result.value() as u64)
         }
     }

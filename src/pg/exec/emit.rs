@@ -99,6 +99,11 @@ impl Emitter {
         (self.next, self.len) = (0, 0);
     }
 
+    pub fn free_buffers(&mut self) {
+        (self.nulls, self.arena) = Default::default();
+        self.sources.iter_mut().for_each(|source| (source.own, source.filtered) = Default::default());
+    }
+
     /// The output must stay as it is until its rows have been taken, or `clear` is called.
     pub fn load(&mut self, output: &Output) {
         (self.next, self.len) = (0, output.len);

@@ -3,6 +3,7 @@
 
 use std::ffi::{CStr, CString};
 use std::io;
+use std::time::{Duration, Instant};
 
 use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::{self, File};
@@ -10,6 +11,7 @@ use pgrx::pg_sys::{self, File};
 use super::shared::Shared;
 use crate::pg::compat;
 use crate::pg::error::{check_interrupts, raise};
+use crate::pg::node::Pg;
 use crate::pg::sys;
 
 /// One call takes an `int` on older servers.
@@ -48,20 +50,22 @@ impl Files {
 
     pub fn write(&mut self, shared: Option<Shared>, seat: usize, offset: u64, data: &[u8]) {
         let file = self.file(shared, seat, true);
-        transfer("write to", data.len(), |done, len| {
+        let time = transfer("write to", data.len(), |done, len| {
             compat::write_file(file, &data[done..][..len], offset + done as u64, pg_sys::PG_WAIT_EXTENSION)
         });
-        // SAFETY: backends have one thread.
-        unsafe { pg_sys::pgBufferUsage.temp_blks_written += whole_blocks(&mut self.odd_bytes[1], data.len()) };
+        let mut usage = Pg::of(&raw mut pg_sys::pgBufferUsage);
+        usage.temp_blks_written += whole_blocks(&mut self.odd_bytes[1], data.len());
+        compat::add_time(&mut usage.temp_blk_write_time, time);
     }
 
     pub fn read(&mut self, shared: Option<Shared>, seat: usize, offset: u64, data: &mut [u8]) {
         let file = self.file(shared, seat, false);
-        transfer("read from", data.len(), |done, len| {
+        let time = transfer("read from", data.len(), |done, len| {
             compat::read_file(file, &mut data[done..][..len], offset + done as u64, pg_sys::PG_WAIT_EXTENSION)
         });
-        // SAFETY: backends have one thread.
-        unsafe { pg_sys::pgBufferUsage.temp_blks_read += whole_blocks(&mut self.odd_bytes[0], data.len()) };
+        let mut usage = Pg::of(&raw mut pg_sys::pgBufferUsage);
+        usage.temp_blks_read += whole_blocks(&mut self.odd_bytes[0], data.len());
+        compat::add_time(&mut usage.temp_blk_read_time, time);
     }
 
     pub fn close(&mut self) {
@@ -78,8 +82,10 @@ fn whole_blocks(odd_bytes: &mut usize, bytes: usize) -> i64 {
     (total / pg_sys::BLCKSZ as usize) as i64
 }
 
-fn transfer(verb: &str, len: usize, mut step: impl FnMut(usize, usize) -> isize) {
-    let mut done = 0;
+/// Returns the time that it took, or zero unless `track_io_timing` is on.
+fn transfer(verb: &str, len: usize, mut step: impl FnMut(usize, usize) -> isize) -> Duration {
+    // SAFETY: backends have one thread.
+    let (start, mut done) = (unsafe { pg_sys::track_io_timing }.then(Instant::now), 0);
     while done < len {
         check_interrupts();
         match step(done, (len - done).min(MOST_BYTES_PER_CALL)) {
@@ -88,6 +94,7 @@ fn transfer(verb: &str, len: usize, mut step: impl FnMut(usize, usize) -> isize)
             _ => fail(verb, io::Error::last_os_error()),
         }
     }
+    start.map_or(Duration::ZERO, |start| start.elapsed())
 }
 
 fn fail(verb: &str, error: io::Error) -> ! {

@@ -16,7 +16,7 @@ pub struct Host {
     pub inputs: Inputs,
     pub memory: Memory,
     pub files: Files,
-    /// Present while the node is part of a running parallel query.
+    /// Present if other processes may take part in the current run.
     pub shared: Option<Shared>,
 }
 
@@ -58,11 +58,11 @@ unsafe impl host::Memory for Host {
     }
 
     fn retire_slabs(&mut self) {
-        self.shared.into_iter().for_each(Shared::retire_slabs);
+        self.shared.into_iter().for_each(|shared| shared.slabs().retire(shared.area()));
     }
 
     fn release(&mut self) {
-        self.memory.release();
+        self.memory.release(self.shared);
     }
 }
 

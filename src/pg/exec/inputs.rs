@@ -118,6 +118,14 @@ impl Inputs {
         self.inputs[input].child
     }
 
+    pub fn free_buffers(&mut self) {
+        for side in &mut self.sides {
+            (side.arena, side.key_arena) = Default::default();
+            // SAFETY: no batch is in use, and we are under a guard.
+            guard(|| unsafe { reset(side.context) });
+        }
+    }
+
     /// Makes the inputs from `first` on start again.
     pub fn rescan(&mut self, first: usize) {
         (first..self.inputs.len()).for_each(|input| self.restart(input));

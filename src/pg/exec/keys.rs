@@ -1,6 +1,6 @@
 //! Computing the key columns of a batch.
 
-use pgrx::pg_sys::{ExprContext, ExprState, PlanState, varlena};
+use pgrx::pg_sys::{ExprContext, ExprState, INT4OID, PlanState, varlena};
 use pgrx::varlena::{varatt_is_1b, varatt_is_1b_e, varsize_1b};
 use winnow_engine::{Batch, Column, Plan, Side};
 
@@ -36,12 +36,13 @@ impl Keys {
     pub fn new(parent: Pg<PlanState>, spec: &NodeSpec, side: Side, columns: &SideColumns) -> Self {
         let steps = spec.keys.iter().zip(&columns.keys).map(|(key, columns)| {
             let (equality, is_left) = (key.equality, key.build_is_left == (side == Side::Build));
-            let hash = equality.hash_functions[usize::from(!is_left)];
+            let [hash, kind] = [equality.hash_functions, equality.types].map(|pair| pair[usize::from(!is_left)]);
             Step {
                 method: equality.method,
                 // SAFETY: the expression is from the parent's plan.
                 expr: columns.expr.map(|expr| Pg::of(unsafe { sys::ExecInitExpr(expr.raw().cast(), parent.raw()) })),
-                hash: (equality.method == Method::Hashed).then(|| Function::new(hash, 1, equality.collation)),
+                hash: (equality.method == Method::Hashed)
+                    .then(|| Function::with_types(hash, &[kind], INT4OID, equality.collation)),
                 kind: columns.kind,
                 value: columns.value,
                 key: columns.key,

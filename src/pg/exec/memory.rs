@@ -1,59 +1,75 @@
-//! The engine's large allocations: a memory context for a lone participant, and DSM segments for a team.
+//! The engine's slabs: private memory for a lone participant, and shared memory for several.
 //!
-//! Segments are made one by one at their exact size. A DSA area would round them up, by as
-//! much again, and could not fail softly when `/dev/shm` is full.
+//! A small shared slab comes from the query's DSA area, since the whole server has only a few hundred segments.
+//! A large one is a segment of its exact size. A DSA area would round it up by as much again, give it
+//! small pages, and raise an error when `/dev/shm` is full, where we can spill.
 
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::SeqCst;
 
 use pgrx::PgSqlErrorCode;
-use pgrx::pg_sys::{self, MemoryContext, dsm_segment};
+use pgrx::pg_sys::{self, dsm_handle, dsm_segment};
 use winnow_engine::host::Slab;
 
 use super::pages;
 use super::shared::Shared;
-use crate::pg::error::raise;
+use super::slabs::Entry;
+use crate::pg::error::{raise, tolerate};
 use crate::pg::sys;
 
+/// The size of a DSA area's first segments.
+const MAX_DSA_BYTES: usize = 1 << 20;
+
+#[derive(Default)]
 pub struct Memory {
-    context: MemoryContext,
+    private: Vec<Vec<u64>>,
     /// By slab number.
     bases: Vec<*mut u64>,
     segments: Vec<*mut dsm_segment>,
+    /// The numbers of the slabs in the DSA area that this participant holds.
+    blocks: Vec<usize>,
 }
 
 impl Memory {
-    /// Its context is a child of the current one.
-    pub fn new() -> Self {
-        let (first, most) = (pg_sys::ALLOCSET_SMALL_INITSIZE as usize, pg_sys::ALLOCSET_SMALL_MAXSIZE as usize);
-        // SAFETY: the name is static.
-        let context = unsafe {
-            sys::AllocSetContextCreateInternal(pg_sys::CurrentMemoryContext, c"pg_winnow".as_ptr(), 0, first, most)
-        };
-        Self { context, bases: Vec::new(), segments: Vec::new() }
-    }
-
     pub fn allocate_private(&mut self, words: usize) -> *mut u64 {
-        // SAFETY: the context lives as long as the node.
-        let base = unsafe { sys::MemoryContextAllocHuge(self.context, words * 8) };
-        pages::prefer_huge(base as usize, words * 8);
-        base.cast()
+        self.private.push_mut(Vec::with_capacity(words)).as_mut_ptr()
     }
 
     pub fn allocate_slab(&mut self, shared: Option<Shared>, words: usize) -> Option<Slab> {
-        let Some(shared) = shared else {
-            let slab = Slab { number: u16::try_from(self.bases.len()).ok()?, base: self.allocate_private(words) };
-            self.bases.push(slab.base);
-            return Some(slab);
+        let (number, base) = match shared {
+            None => (u16::try_from(self.bases.len()).ok()?, self.allocate_private(words)),
+            Some(shared) => {
+                let (number, entry) = shared.slabs().add()?;
+                let block = self.create_block(shared, number.into(), words * 8);
+                (number, block.or_else(|| self.create_segment(shared, entry, words * 8))?)
+            }
         };
-        let pending = shared.pending_bytes().fetch_add(words * 8, SeqCst) + words * 8;
-        let slab = pages::has_shared_memory_for(pending).then(|| self.create_segment(shared, words)).flatten();
-        shared.pending_bytes().fetch_sub(words * 8, SeqCst);
-        slab
+        self.note(number.into(), base);
+        Some(Slab { number, base })
     }
 
-    fn create_segment(&mut self, shared: Shared, words: usize) -> Option<Slab> {
-        let ((number, handle), bytes) = (shared.reserve_slab()?, words * 8);
+    fn create_block(&mut self, shared: Shared, number: usize, bytes: usize) -> Option<*mut u64> {
+        if bytes >= MAX_DSA_BYTES || !pages::dsa_can_grow() {
+            return None;
+        }
+        // SAFETY: an area that needs a segment asks for it before it changes anything. If the server has
+        // none left, `dsm_create` cleans up and raises this error. We hold no lock.
+        unsafe {
+            let allocate = || sys::dsa_allocate_extended(shared.area().raw(), bytes, 0);
+            let block = tolerate(PgSqlErrorCode::ERRCODE_INSUFFICIENT_RESOURCES, allocate)?;
+            shared.slabs().entries()[number].set_block(block);
+            self.blocks.push(number);
+            Some(sys::dsa_get_address(shared.area().raw(), block).cast())
+        }
+    }
+
+    fn create_segment(&mut self, shared: Shared, entry: &Entry, bytes: usize) -> Option<*mut u64> {
+        let pending = &shared.slabs().pending_bytes;
+        let all_pending = pending.fetch_add(bytes, SeqCst) + bytes;
+        let _done = scopeguard::guard((), |()| _ = pending.fetch_sub(bytes, SeqCst));
+        if !pages::has_shared_memory_for(all_pending) {
+            return None;
+        }
         let grows = pages::should_grow(bytes);
         // SAFETY: the pin lets the segment outlive this process. The last user of `shared` removes it.
         unsafe {
@@ -67,45 +83,56 @@ impl Memory {
                 return None;
             };
             sys::dsm_pin_segment(segment);
-            handle.store(sys::dsm_segment_handle(segment), SeqCst);
-            self.note(number.into(), segment, base.cast());
-            Some(Slab { number, base: base.cast() })
+            entry.set_segment(sys::dsm_segment_handle(segment));
+            self.segments.push(segment);
+            Some(base.cast())
         }
     }
 
-    fn note(&mut self, number: usize, segment: *mut dsm_segment, base: *mut u64) {
-        self.segments.push(segment);
+    fn note(&mut self, number: usize, base: *mut u64) {
         self.bases.resize(self.bases.len().max(number + 1), null_mut());
         self.bases[number] = base;
     }
 
     pub fn map_slabs(&mut self, shared: Option<Shared>) -> Vec<*mut u64> {
-        for (number, handle) in shared.iter().flat_map(Shared::slab_handles).enumerate() {
-            if handle != 0 && self.bases.get(number).is_none_or(|base| base.is_null()) {
-                // SAFETY: this process has not mapped the segment yet.
-                let segment = unsafe { sys::dsm_attach(handle) };
-                if segment.is_null() {
-                    let code = PgSqlErrorCode::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE;
-                    raise(code, "could not map dynamic shared memory segment", c"The segment no longer exists.");
-                }
-                // SAFETY: the segment is attached.
-                let base = unsafe {
-                    let bytes = sys::dsm_segment_map_length(segment);
-                    let aligned = pages::should_grow(bytes).then(|| pages::map_aligned(segment, bytes)).flatten();
-                    aligned.unwrap_or_else(|| sys::dsm_segment_address(segment))
-                };
-                self.note(number, segment, base.cast());
+        let Some(shared) = shared else { return self.bases.clone() };
+        for (number, entry) in shared.slabs().entries().iter().enumerate() {
+            if self.bases.get(number).is_some_and(|base| !base.is_null()) {
+                continue;
+            }
+            if let Some(handle) = entry.segment() {
+                let base = self.map_segment(handle);
+                self.note(number, base);
+            } else if let Some(block) = entry.hold_block() {
+                self.blocks.push(number);
+                // SAFETY: the block is in this area, and we hold it.
+                self.note(number, unsafe { sys::dsa_get_address(shared.area().raw(), block) }.cast());
             }
         }
         self.bases.clone()
     }
 
-    pub fn release(&mut self) {
-        self.bases.clear();
-        // SAFETY: the engine has let go of all of it.
+    fn map_segment(&mut self, handle: dsm_handle) -> *mut u64 {
+        // SAFETY: this process has not mapped the segment yet.
         unsafe {
-            self.segments.drain(..).for_each(|segment| sys::dsm_detach(segment));
-            sys::MemoryContextReset(self.context);
+            let segment = sys::dsm_attach(handle);
+            if segment.is_null() {
+                let code = PgSqlErrorCode::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE;
+                raise(code, "could not map dynamic shared memory segment", c"The segment no longer exists.");
+            }
+            self.segments.push(segment);
+            let bytes = sys::dsm_segment_map_length(segment);
+            let aligned = pages::should_grow(bytes).then(|| pages::map_aligned(segment, bytes)).flatten();
+            aligned.unwrap_or_else(|| sys::dsm_segment_address(segment)).cast()
+        }
+    }
+
+    pub fn release(&mut self, shared: Option<Shared>) {
+        let Self { segments, blocks, .. } = std::mem::take(self);
+        // SAFETY: the engine has let go of all of it.
+        segments.into_iter().for_each(|segment| unsafe { sys::dsm_detach(segment) });
+        if let Some(shared) = shared {
+            blocks.into_iter().for_each(|number| shared.slabs().entries()[number].release_block(shared.area()));
         }
     }
 }

@@ -22,6 +22,7 @@ mod pages;
 mod reader;
 mod recheck;
 mod shared;
+mod slabs;
 mod state;
 
 use std::ffi::{c_int, c_void};
@@ -81,6 +82,7 @@ pub unsafe extern "C-unwind" fn create_state(scan: *mut CustomScan) -> *mut pg_s
 unsafe extern "C-unwind" fn begin(node: *mut CustomScanState, estate: *mut EState, flags: c_int) {
     entry(|| {
         let mut node = Pg::of(node).view::<ScanState>();
+        let expects_rescans = flags & pg_sys::EXEC_FLAG_REWIND as c_int != 0;
         let flags =
             flags & !((pg_sys::EXEC_FLAG_REWIND | pg_sys::EXEC_FLAG_BACKWARD | pg_sys::EXEC_FLAG_MARK) as c_int);
         for plan in items::<pg_sys::Plan>(Pg::of(node.base.ss.ps.plan).view::<CustomScan>().custom_plans) {
@@ -88,7 +90,7 @@ unsafe extern "C-unwind" fn begin(node: *mut CustomScanState, estate: *mut EStat
             let child = unsafe { sys::ExecInitNode(plan.raw(), estate, flags) };
             node.base.custom_ps = append(node.base.custom_ps, child);
         }
-        node.state = Box::into_raw(Box::new(State::new(node.view())));
+        node.state = Box::into_raw(Box::new(State::new(node.view(), expects_rescans)));
         node.on_delete =
             pg_sys::MemoryContextCallback { func: Some(drop_state), arg: node.state.cast(), next: null_mut() };
         // SAFETY: the callback is part of the node, which is in that context.
@@ -137,9 +139,9 @@ unsafe extern "C-unwind" fn initialize_dsm(
     memory: *mut c_void,
 ) {
     // With no segment there are no workers, and the node runs in private memory.
-    if let Some(segment) = Pg::maybe(Pg::of(context).seg) {
+    if !Pg::of(context).seg.is_null() {
         // SAFETY: the memory has the size that we estimated. The number of workers can only have fallen.
-        entry(|| unsafe { state(node).lead(memory.cast(), segment, seats(context)) });
+        entry(|| unsafe { state(node).lead(memory.cast(), Pg::of(context), seats(context)) });
     }
 }
 

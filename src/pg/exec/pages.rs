@@ -10,11 +10,11 @@ use std::sync::LazyLock;
 
 use pgrx::pg_sys::{self, Datum, dsm_segment};
 
+use crate::pg::allocator::HUGE_PAGE;
 use crate::pg::error::check_interrupts;
 use crate::pg::sys;
 
 const SMALL_PAGE: usize = 4 << 10;
-const HUGE_PAGE: usize = 2 << 20;
 /// Memory is claimed in steps, between which a query can be cancelled.
 const STEP: usize = 16 * HUGE_PAGE;
 /// This share of `/dev/shm` is left to other queries, which would fail where we can spill.
@@ -31,14 +31,6 @@ static MAY_COLLAPSE: LazyLock<bool> = LazyLock::new(|| {
         && ["enabled", "defrag"].map(read).into_iter().all(serves_advice)
 });
 
-pub fn prefer_huge(address: usize, bytes: usize) {
-    let (start, end) = (address.next_multiple_of(HUGE_PAGE), (address + bytes) / HUGE_PAGE * HUGE_PAGE);
-    if start < end {
-        // SAFETY: this is advice about memory that we own, and may be refused.
-        unsafe { libc::madvise(start as *mut _, end - start, libc::MADV_HUGEPAGE) };
-    }
-}
-
 /// One call is cheaper than a fault for each page.
 pub fn populate(address: usize, bytes: usize) {
     let start = address / SMALL_PAGE * SMALL_PAGE;
@@ -53,15 +45,23 @@ fn is_posix() -> bool {
     unsafe { pg_sys::dynamic_shared_memory_type == pg_sys::DSM_IMPL_POSIX as i32 }
 }
 
-pub fn has_shared_memory_for(bytes: usize) -> bool {
+/// The size of `/dev/shm` and its free bytes, if the segments are there and it has a limit.
+fn shared_space() -> Option<(u64, u64)> {
     // SAFETY: the structure is plain data, which the call fills.
     unsafe {
         let mut space: libc::statvfs = std::mem::zeroed();
-        if !is_posix() || libc::statvfs(c"/dev/shm".as_ptr(), &mut space) != 0 || space.f_blocks == 0 {
-            return true;
-        }
-        space.f_bavail.saturating_sub(space.f_blocks / RESERVED_SHARE) * space.f_frsize >= bytes as u64
+        let is_limited = is_posix() && libc::statvfs(c"/dev/shm".as_ptr(), &mut space) == 0 && space.f_blocks > 0;
+        is_limited.then(|| (space.f_blocks * space.f_frsize, space.f_bavail * space.f_frsize))
     }
+}
+
+pub fn has_shared_memory_for(bytes: usize) -> bool {
+    shared_space().is_none_or(|(size, free)| free.saturating_sub(size / RESERVED_SHARE) >= bytes as u64)
+}
+
+/// Whether there is room for a DSA area's next segment. That is at most half as large as the area, and a megabyte more.
+pub fn dsa_can_grow() -> bool {
+    shared_space().is_none_or(|(size, free)| free.saturating_sub(size / RESERVED_SHARE) > (size - free) / 2 + (1 << 20))
 }
 
 /// Whether a segment of this size should be made small and then grown, since `dsm_create` would fill it with small pages.
@@ -141,7 +141,9 @@ pub unsafe fn map_aligned(segment: *mut dsm_segment, bytes: usize) -> Option<*mu
             libc::munmap(base, len);
             return None;
         }
+        let mapping = scopeguard::guard((), |()| _ = libc::munmap(base, len));
         sys::on_dsm_detach(segment, Some(unmap), (base.addr() + len / HUGE_PAGE).into());
+        scopeguard::ScopeGuard::into_inner(mapping);
         Some(base)
     }
 }

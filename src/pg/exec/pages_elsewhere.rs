@@ -4,11 +4,13 @@ use std::ffi::c_void;
 
 use pgrx::pg_sys::dsm_segment;
 
-pub fn prefer_huge(_address: usize, _bytes: usize) {}
-
 pub fn populate(_address: usize, _bytes: usize) {}
 
 pub fn has_shared_memory_for(_bytes: usize) -> bool {
+    true
+}
+
+pub fn dsa_can_grow() -> bool {
     true
 }
 

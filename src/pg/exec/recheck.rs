@@ -1,12 +1,12 @@
 //! Deciding whether rows with equal keys really match.
 
-use pgrx::pg_sys::{ExprContext, ExprState, List, Node, PlanState};
+use pgrx::pg_sys::{self, ExprContext, ExprState, List, Node, PlanState};
 use winnow_engine::{Column, NullRule, Output};
 
 use super::calls::{Function, check_execute_privilege, in_context, passes, reset, set_value};
 use super::columns::{Columns, Origin, scan_column, scan_columns};
 use super::compare::Condition;
-use crate::pg::equality::Method;
+use crate::pg::equality::{Equality, Method};
 use crate::pg::error::check_interrupts;
 use crate::pg::node::{Pg, items};
 use crate::pg::spec::NodeSpec;
@@ -35,8 +35,13 @@ impl Recheck {
     pub fn new(parent: Pg<PlanState>, spec: &NodeSpec, columns: &Columns, residual: *mut List) -> Self {
         spec.keys.iter().for_each(|key| check_execute_privilege(key.equality.function));
         let keys = spec.keys.iter().enumerate().filter(|(_, key)| key.equality.method == Method::Hashed);
+        let equals = |Equality { function, types, collation, .. }| {
+            let function = Function::with_types(function, &types, pg_sys::BOOLOID, collation);
+            // Stock's SetOp does not count its comparisons.
+            if spec.kind.is_set_operation() { function } else { function.tracked() }
+        };
         let keys = keys.map(|(index, key)| HashedKey {
-            equals: Function::new(key.equality.function, 2, key.equality.collation),
+            equals: equals(key.equality),
             columns: columns.sides.each_ref().map(|side| side.keys[index].value),
             build_is_left: key.build_is_left,
             unknown_matches: key.nulls == NullRule::MatchesAnything,

@@ -1,17 +1,15 @@
 //! The node's part of the parallel query's shared memory.
 
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU32, AtomicUsize};
 
-use pgrx::pg_sys::{self, ConditionVariable, Datum, SharedFileSet, dsm_segment};
+use pgrx::pg_sys::{self, ConditionVariable, Datum, SharedFileSet, dsa_area, dsm_segment};
 use winnow_engine::{Board, Plan};
 
+use super::slabs::Slabs;
 use crate::pg::error::entry;
 use crate::pg::node::Pg;
 use crate::pg::sys;
-
-/// Slabs grow geometrically, so this is ample for any budget. Past it a join spills.
-const MOST_SLABS: usize = 512;
 
 /// The engine's board follows this.
 #[repr(C, align(8))]
@@ -25,16 +23,12 @@ struct Header {
     seats: usize,
     /// Processes that are attached. The last to go frees the slabs.
     users: AtomicU32,
-    slab_count: AtomicU32,
-    /// The size of the slabs that are being made at this moment.
-    pending_bytes: AtomicUsize,
-    /// The handles of pinned segments. Zero while a slab is being made, and after it is retired.
-    slabs: [AtomicU32; MOST_SLABS],
+    slabs: Slabs,
 }
 
-/// Valid until the Gather above us unmaps its segment, which is after our Shutdown.
+/// Valid until the Gather above us unmaps its segment and its DSA area, which is after our Shutdown.
 #[derive(Clone, Copy)]
-pub struct Shared(*mut Header);
+pub struct Shared(*mut Header, Pg<dsa_area>);
 
 impl Shared {
     pub fn size(plan: &Plan, seats: usize) -> usize {
@@ -46,6 +40,7 @@ impl Shared {
     pub unsafe fn create(
         memory: *mut u8,
         segment: Pg<dsm_segment>,
+        area: Pg<dsa_area>,
         plan: &Plan,
         seats: usize,
         limits: (usize, bool),
@@ -59,38 +54,45 @@ impl Shared {
             sys::ConditionVariableInit(&raw mut (*header).wakeup);
             sys::SharedFileSetInit(&raw mut (*header).files, segment.raw());
         }
-        Self(header).enrol(segment.raw())
+        Self(header, area).enrol(segment.raw())
     }
 
     /// # Safety
     /// `memory` must be what the leader gave to `create`.
-    pub unsafe fn attach(memory: *mut u8) -> Self {
+    pub unsafe fn attach(memory: *mut u8, area: Pg<dsa_area>) -> Self {
         let header = memory.cast::<Header>();
         // SAFETY: the worker has mapped the segment that `memory` is in.
         unsafe {
             let segment = sys::dsm_find_mapping((*header).segment);
             sys::SharedFileSetAttach(&raw mut (*header).files, segment);
-            Self(header).enrol(segment)
+            Self(header, area).enrol(segment)
         }
     }
 
     fn enrol(self, segment: *mut dsm_segment) -> Self {
         unsafe extern "C-unwind" fn detach(_: *mut dsm_segment, header: Datum) {
-            let shared = Shared(header.cast_mut_ptr());
-            if shared.atomics().0.fetch_sub(1, SeqCst) == 1 {
-                entry(|| shared.retire_slabs());
+            let header = header.cast_mut_ptr::<Header>();
+            // SAFETY: the callback runs while the segment is still mapped, after an error too.
+            let (users, slabs) = unsafe { (&(*header).users, &(*header).slabs) };
+            if users.fetch_sub(1, SeqCst) == 1 {
+                entry(|| slabs.retire_segments());
             }
         }
-        // SAFETY: the callback runs while the segment is still mapped, after an error too.
-        unsafe { sys::on_dsm_detach(segment, Some(detach), self.0.into()) };
-        self.atomics().0.fetch_add(1, SeqCst);
+        // SAFETY: see the type.
+        unsafe {
+            sys::on_dsm_detach(segment, Some(detach), self.0.into());
+            (*self.0).users.fetch_add(1, SeqCst);
+        }
         self
     }
 
-    /// The user count, the slab count and the slabs.
-    fn atomics(&self) -> (&AtomicU32, &AtomicU32, &[AtomicU32]) {
+    pub fn area(self) -> Pg<dsa_area> {
+        self.1
+    }
+
+    pub fn slabs(&self) -> &Slabs {
         // SAFETY: see the type. No reference is made to the fields that PostgreSQL changes.
-        unsafe { (&(*self.0).users, &(*self.0).slab_count, &(*self.0).slabs) }
+        unsafe { &(*self.0).slabs }
     }
 
     /// The budget, and whether to use Bloom filters.
@@ -120,40 +122,12 @@ impl Shared {
         unsafe { &raw mut (*self.0).wakeup }
     }
 
-    pub fn pending_bytes(&self) -> &AtomicUsize {
-        // SAFETY: see the type.
-        unsafe { &(*self.0).pending_bytes }
-    }
-
-    /// A number for a new slab, and the place for its handle.
-    pub fn reserve_slab(&self) -> Option<(u16, &AtomicU32)> {
-        let (_, count, slabs) = self.atomics();
-        let number = count.fetch_add(1, SeqCst);
-        Some((number as u16, slabs.get(number as usize)?))
-    }
-
-    pub fn slab_handles(&self) -> impl Iterator<Item = pg_sys::dsm_handle> {
-        let (_, count, slabs) = self.atomics();
-        slabs.iter().take(count.load(SeqCst) as usize).map(|handle| handle.load(SeqCst))
-    }
-
-    pub fn retire_slabs(self) {
-        let (_, count, slabs) = self.atomics();
-        for handle in slabs.iter().take(count.load(SeqCst) as usize).map(|handle| handle.swap(0, SeqCst)) {
-            if handle != 0 {
-                // SAFETY: the segment was pinned, and the swap gives it to one caller.
-                unsafe { sys::dsm_unpin_segment(handle) }
-            }
-        }
-    }
-
     /// Prepares for another scan.
     ///
     /// # Safety
     /// No participant may be running, or have a file open.
     pub unsafe fn reset(self, plan: &Plan) {
-        self.retire_slabs();
-        self.atomics().1.store(0, SeqCst);
+        self.slabs().clear(self.area());
         // SAFETY: the caller vouches for it.
         unsafe {
             sys::SharedFileSetDeleteAll(&raw mut (*self.0).files);

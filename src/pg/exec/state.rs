@@ -39,8 +39,15 @@ pub struct State {
     limits: (usize, bool),
     host: Host,
     run: Option<Run>,
-    /// The parallel query that we were part of is over.
-    is_shut_down: bool,
+    /// Present while the node is part of a running parallel query.
+    shared: Option<Shared>,
+    /// That query, in its leader.
+    parallel_query: Option<Pg<pg_sys::ParallelContext>>,
+    /// There are no more rows before the next rescan.
+    is_finished: bool,
+    /// A finished run is kept, since the next may use its table. A SubPlan and a nested loop
+    /// rescan their input even before its first run, so in most cases this is known in time.
+    expects_rescans: bool,
     build_keys_have_params: bool,
 }
 
@@ -72,7 +79,7 @@ fn compile(
 
 impl State {
     /// The node's children must have been initialised.
-    pub fn new(node: Pg<CustomScanState>) -> Self {
+    pub fn new(node: Pg<CustomScanState>, expects_rescans: bool) -> Self {
         let scan = Pg::of(node.ss.ps.plan).view::<CustomScan>();
         let (spec, exprs) = (NodeSpec::from_private(scan.custom_private), Exprs::from_list(scan.custom_exprs));
         let columns = Columns::new(scan, &spec);
@@ -88,9 +95,12 @@ impl State {
             emitter: Emitter::new(node, spec.kind, &columns),
             engine_spec,
             limits,
-            host: Host { inputs, memory: Memory::new(), files: Files::default(), shared: None },
+            host: Host { inputs, memory: Memory::default(), files: Files::default(), shared: None },
             run: None,
-            is_shut_down: false,
+            shared: None,
+            parallel_query: None,
+            is_finished: false,
+            expects_rescans: expects_rescans || !Pg::of(node.ss.ps.state).es_epq_active.is_null(),
             build_keys_have_params: any_node(exprs.keys[0], &mut |node| {
                 matches!(node.tag(), NodeTag::T_Param | NodeTag::T_SubPlan)
             }),
@@ -107,29 +117,41 @@ impl State {
     /// Loads the emitter with more rows. False at the end.
     fn advance(&mut self) -> bool {
         self.emitter.clear();
-        if self.is_shut_down {
+        if self.is_finished {
             return false;
         }
-        let run = self.run.get_or_insert_with(|| match self.host.shared {
-            Some(shared) => Run { join: Join::new(&self.plan, shared.board(&self.plan)), private_board: None },
-            None => {
-                let mut words = vec![0; Board::words(&self.plan, 1)];
-                // SAFETY: the words are zeroed, and kept as long as the join.
-                let board = unsafe { Board::at(words.as_mut_ptr(), &self.plan, 1) };
-                let mut join = Join::new(&self.plan, board);
-                if let Some(head_start) = self.spec.head_start {
-                    join = join.with_head_start(&self.plan, head_start);
-                }
-                Run { join, private_board: Some((board, words)) }
-            }
-        });
-        let has_rows = run.join.advance(&self.plan, &mut self.host);
+        if self.run.is_none() {
+            self.run = Some(self.start_run());
+        }
+        let join = &mut self.run.as_mut().expect("just started").join;
+        let has_rows = join.advance(&self.plan, &mut self.host);
         if has_rows {
-            self.emitter.load(run.join.output());
-        } else {
+            self.emitter.load(join.output());
+        } else if self.expects_rescans && !Pg::of(self.node.ss.ps.plan).parallel_aware {
             self.host.files.close();
+        } else {
+            self.end_run();
+            self.emitter.free_buffers();
+            self.host.inputs.free_buffers();
+            self.is_finished = true;
         }
         has_rows
+    }
+
+    fn start_run(&mut self) -> Run {
+        // A leader that got no workers has nobody to share memory with.
+        self.host.shared = self.shared.filter(|_| self.parallel_query.is_none_or(|query| query.nworkers_launched > 0));
+        if let Some(shared) = self.host.shared {
+            return Run { join: Join::new(&self.plan, shared.board(&self.plan)), private_board: None };
+        }
+        let mut words = vec![0; Board::words(&self.plan, 1)];
+        // SAFETY: the words are zeroed, and kept as long as the join.
+        let board = unsafe { Board::at(words.as_mut_ptr(), &self.plan, 1) };
+        let mut join = Join::new(&self.plan, board);
+        if let Some(head_start) = self.spec.head_start {
+            join = join.with_head_start(&self.plan, head_start);
+        }
+        Run { join, private_board: Some((board, words)) }
     }
 
     pub fn next(&mut self) -> Option<Pg<TupleTableSlot>> {
@@ -174,7 +196,7 @@ impl State {
             run.private_board.iter().for_each(|(board, _)| self.stats.absorb(&board.stats()));
         }
         self.host.files.close();
-        self.host.memory.release();
+        self.host.memory.release(self.host.shared.take());
     }
 
     fn report(&mut self) {
@@ -202,7 +224,7 @@ impl State {
                 .for_each(|child| unsafe { sys::UpdateChangedParamSet(child.raw(), changed) });
         }
         self.emitter.clear();
-        self.is_shut_down = false;
+        (self.is_finished, self.expects_rescans) = (false, true);
         let keeps_table = self.build_is_unchanged()
             && self.run.as_mut().is_some_and(|run| run.join.rewind(&self.plan, &mut self.host));
         if !keeps_table {
@@ -229,27 +251,33 @@ impl State {
     }
 
     /// # Safety
-    /// `memory` must be `shared_size` bytes of the segment.
-    pub unsafe fn lead(&mut self, memory: *mut u8, segment: Pg<pg_sys::dsm_segment>, seats: usize) {
+    /// `memory` must be `shared_size` bytes of the query's segment.
+    pub unsafe fn lead(&mut self, memory: *mut u8, query: Pg<pg_sys::ParallelContext>, seats: usize) {
         self.end_run();
         // SAFETY: the caller vouches for it.
-        self.host.shared = Some(unsafe { Shared::create(memory, segment, &self.plan, seats, self.limits) });
+        let shared = unsafe { Shared::create(memory, Pg::of(query.seg), self.area(), &self.plan, seats, self.limits) };
+        (self.shared, self.parallel_query) = (Some(shared), Some(query));
     }
 
     /// # Safety
     /// `memory` must be what the leader gave to `lead`.
     pub unsafe fn follow(&mut self, memory: *mut u8) {
         // SAFETY: the caller vouches for it.
-        let shared = unsafe { Shared::attach(memory) };
+        let shared = unsafe { Shared::attach(memory, self.area()) };
         self.plan = compile(self.node, &self.spec, &self.engine_spec, shared.limits());
         self.host.inputs.fit_to(&self.plan);
-        self.host.shared = Some(shared);
+        self.shared = Some(shared);
+    }
+
+    /// The leader's is set only while the Gather calls us.
+    fn area(&self) -> Pg<pg_sys::dsa_area> {
+        Pg::of(Pg::of(self.node.ss.ps.state).es_query_dsa)
     }
 
     /// For the leader, between two scans, when all workers have finished.
     pub fn reset_shared(&mut self) {
         self.end_run();
-        if let Some(shared) = self.host.shared {
+        if let Some(shared) = self.shared {
             self.stats.absorb(&shared.board(&self.plan).stats());
             // SAFETY: the workers are gone, and our own run has ended.
             unsafe { shared.reset(&self.plan) };
@@ -259,10 +287,10 @@ impl State {
     /// Lets go of shared memory, which is about to be unmapped.
     /// A private run goes on, because a cursor gets this call after every FETCH.
     pub fn shut_down(&mut self) {
-        if let Some(shared) = self.host.shared {
+        if let Some(shared) = self.shared.take() {
             self.end_run();
             self.stats.absorb(&shared.board(&self.plan).stats());
-            (self.host.shared, self.is_shut_down) = (None, true);
+            (self.parallel_query, self.is_finished) = (None, true);
         }
     }
 }

@@ -56,6 +56,27 @@ fn reruns_its_parts(level: Pg<PlannerInfo>) -> bool {
     is_rechecked || level.hasRecursion || !level.plan_params.is_null()
 }
 
+/// Whether this level is under a LIMIT or OFFSET that can differ from one scan to the next, as in
+/// `SELECT (SELECT count(*) FROM (... LIMIT quota) s) FROM t`. A Gather there would lose rows:
+/// `ExecParallelReinitialize` leaves the workers with the bound of the first scan.
+pub fn row_bound_may_change(root: Pg<PlannerInfo>) -> bool {
+    let mut may_change = |node: Pg<Node>| match node.cast::<pg_sys::Param>() {
+        Some(param) => param.paramkind != pg_sys::ParamKind::PARAM_EXTERN,
+        None => matches!(node.tag(), NodeTag::T_Var | NodeTag::T_Aggref | NodeTag::T_SubLink | NodeTag::T_SubPlan),
+    };
+    let levels = std::iter::successors(Some(root), |level| Pg::maybe(level.parent_root));
+    let subqueries = levels.filter(|level| !level.parent_root.is_null()).map(|level| Pg::of(level.parse));
+    let mut bounds = subqueries.flat_map(|query| [query.limitCount, query.limitOffset]);
+    bounds.any(|bound| any_node(bound, &mut may_change) || has_side_effects(bound))
+}
+
+/// Runs for each table of a rewritten statement, whose joins could otherwise get a Gather where stock's SubPlan has none.
+pub fn keep_gather_from_changing_bound(root: Pg<PlannerInfo>, mut relation: Pg<RelOptInfo>) {
+    if row_bound_may_change(root) {
+        (relation.consider_parallel, relation.partial_pathlist) = (false, std::ptr::null_mut());
+    }
+}
+
 pub fn reads_cte(tree: *mut Node) -> bool {
     let is_cte = |table: Pg<RangeTblEntry>| table.rtekind == pg_sys::RTEKind::RTE_CTE;
     any_node(tree, &mut |node| node.cast::<Query>().is_some_and(|query| items(query.rtable).any(is_cte)))

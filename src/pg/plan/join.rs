@@ -9,7 +9,7 @@ use super::cost::{self, Work};
 use super::estimate;
 use super::failure::can_fail;
 use super::guard;
-use super::hazards::{Hazards, hides_field_names, merges_into_view, reads_foreign_table};
+use super::hazards::{Hazards, hides_field_names, merges_into_view, reads_foreign_table, row_bound_may_change};
 use super::join_clauses::JoinClauses;
 use super::journal::{self, OfferedJoin};
 use super::marker::{self, Origin, marker_of};
@@ -139,7 +139,7 @@ impl Site {
         }
         let serial = Inputs::serial(vec![outer, inner]);
         let head_start = self.head_start(&shape, &clauses, hazards);
-        let parallel = (joined.consider_parallel && head_start.is_none() && !self.stock_may_beat_workers(&shape))
+        let parallel = (self.may_be_parallel() && head_start.is_none() && !self.stock_may_beat_workers(&shape))
             .then(|| Inputs::parallel(self.sides.iter().map(|&side| Inputs::parallel_path(side))))
             .flatten();
         for proposal in proposals {
@@ -158,6 +158,10 @@ impl Site {
             }
         }
         Ok(costs)
+    }
+
+    fn may_be_parallel(&self) -> bool {
+        self.joined.consider_parallel && !row_bound_may_change(self.root)
     }
 
     /// Whether a rewritten test could raise an error that stock's would not. Views are open to us only now.
@@ -302,6 +306,7 @@ impl Site {
             name: proposal.name,
             relation: self.joined,
             target: Pg::of(self.joined.reltarget),
+            is_parallel_safe: self.may_be_parallel(),
             spec,
             exprs,
             filter,

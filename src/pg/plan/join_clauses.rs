@@ -100,7 +100,7 @@ impl Sorter {
             [Some(INNER), Some(OUTER)] => false,
             _ => return None,
         };
-        let Some(equality) = Equality::of(operation.opno, type_of(left), operation.inputcollid) else {
+        let Some(equality) = Equality::of(operation.opno, [left, right].map(type_of), operation.inputcollid) else {
             // SAFETY: this only reads the catalog.
             self.clauses.has_unhashable_equality |=
                 unsafe { sys::get_oprrest(operation.opno) }.to_u32() == pg_sys::F_EQSEL;

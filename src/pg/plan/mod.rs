@@ -92,6 +92,7 @@ unsafe extern "C-unwind" fn plan_relation(
     if session::is_rewritten() {
         entry(|| {
             hazards::note_table(Pg::of(root), Pg::of(relation));
+            hazards::keep_gather_from_changing_bound(Pg::of(root), Pg::of(relation));
             marker::prepare_joins(Pg::of(root), Pg::of(relation));
             indexed::rule_out_merging(Pg::of(relation));
         });

@@ -113,5 +113,5 @@ fn are_exact(query: Pg<Query>, clauses: *mut List) -> bool {
 
 /// A clause keeps one of the values that it finds equal, so nothing must be able to tell them apart.
 fn is_exact(clause: Pg<SortGroupClause>, kind: Oid, collation: Oid) -> bool {
-    Equality::of(clause.eqop, kind, collation).is_some_and(|equality| equality.method.is_exact())
+    Equality::of(clause.eqop, [kind; 2], collation).is_some_and(|equality| equality.method.is_exact())
 }

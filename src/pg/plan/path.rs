@@ -54,6 +54,8 @@ pub struct Candidate {
     pub name: &'static CStr,
     pub relation: Pg<RelOptInfo>,
     pub target: Pg<PathTarget>,
+    /// It may run under a Gather, if its children may.
+    pub is_parallel_safe: bool,
     pub spec: NodeSpec,
     pub exprs: Exprs,
     pub filter: *mut List,
@@ -105,7 +107,7 @@ impl Candidate {
 
         let mut path = custom.view::<Path>();
         (path.pathtype, path.parent, path.pathtarget) = (NodeTag::T_CustomScan, self.relation.raw(), self.target.raw());
-        path.parallel_safe = self.relation.consider_parallel && inputs.paths.iter().all(|child| child.parallel_safe);
+        path.parallel_safe = self.is_parallel_safe && inputs.paths.iter().all(|child| child.parallel_safe);
         (path.parallel_aware, path.parallel_workers) = (inputs.workers > 0, inputs.workers);
         path.rows = rows;
         path.startup_cost = startup + self.target.cost.startup;

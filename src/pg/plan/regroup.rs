@@ -4,19 +4,25 @@ use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, CmdType, Node, NodeTag, Query, SortGroupClause, SubLink, TargetEntry, Var};
 
+use super::hazards::has_side_effects;
 use super::subquery::{add_output, refers_to_level, select_from};
+use crate::pg::compat;
 use crate::pg::node::{Pg, items, make};
 use crate::pg::sys;
 use crate::pg::walk::{any_node, substitute};
 
 pub fn is_possible(query: Pg<Query>) -> bool {
-    let mut is_correlated =
-        |node: Pg<Node>| node.cast::<SubLink>().is_some_and(|link| refers_to_level(link.subselect, 1));
+    // EXPLAIN cannot print `json_arrayagg(x)` once its aggregate has moved to the subquery.
+    let mut prevents_split = |node: Pg<Node>| {
+        compat::wraps_aggregate(node) || node.cast::<SubLink>().is_some_and(|link| refers_to_level(link.subselect, 1))
+    };
     query.commandType == CmdType::CMD_SELECT
         && (query.hasAggs || !query.groupClause.is_null())
         && query.groupingSets.is_null()
         && query.cteList.is_null()
-        && ![query.targetList.cast(), query.havingQual].into_iter().any(|part| any_node(part, &mut is_correlated))
+        && ![query.targetList.cast(), query.havingQual].into_iter().any(|part| any_node(part, &mut prevents_split))
+        // The split computes expressions that are spelled alike once, which is wrong for `sum(random()), sum(random())`.
+        && !has_side_effects(query.node())
 }
 
 /// Turns the query into one that reads its groups from a subquery, and returns that subquery.

@@ -162,7 +162,9 @@ impl Rewriter<'_> {
         }
         let is_plain_table = |table: Pg<RangeTblEntry>| table.rtekind == pg_sys::RTEKind::RTE_RELATION;
         let mut reads_all_rows = is_top && items(query.rtable).next().is_some_and(is_plain_table);
-        if regroup::is_possible(query) && self.wants_any_after_grouping(query) {
+        // The planner can make a join of a subquery that has been split. EvalPlanQual would then recheck
+        // a changed row against the one group that it first matched, where stock runs the whole subquery.
+        if !level.is_rechecked && regroup::is_possible(query) && self.wants_any_after_grouping(query) {
             self.outcome.has_work = true;
             if self.style != Style::DryRun {
                 self.visit_level(Level { query: regroup::split(query), ..level }, false);

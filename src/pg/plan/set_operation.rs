@@ -10,7 +10,7 @@ use winnow_engine::{MAX_INPUTS, MAX_KEYS, NullRule};
 
 use super::arm::{Arm, has_same_columns, leaves};
 use super::cost::Work;
-use super::hazards::{Hazards, hides_field_names};
+use super::hazards::{Hazards, hides_field_names, row_bound_may_change};
 use super::journal;
 use super::path::{Candidate, Inputs, retain_paths, total_costs};
 use crate::pg::equality::Equality;
@@ -57,13 +57,15 @@ fn offer(
         keys.iter().all(|key| sys::func_parallel(key.equality.function) as u8 == pg_sys::PROPARALLEL_SAFE)
             && sys::is_parallel_safe(root.raw(), (*final_target).exprs.cast())
     };
-    relation.consider_parallel = is_parallel_safe && arms.iter().all(|arm| arm.is_parallel_safe);
+    relation.consider_parallel =
+        is_parallel_safe && arms.iter().all(|arm| arm.is_parallel_safe) && !row_bound_may_change(root);
 
     let build = &arms[proposal.build_input];
     let candidate = Candidate {
         name: proposal.name,
         relation,
         target,
+        is_parallel_safe: relation.consider_parallel,
         spec: NodeSpec {
             kind: proposal.kind,
             keys,
@@ -132,7 +134,7 @@ fn keys_of(statement: Pg<SetOperationStmt>) -> Result<Vec<KeySpec>, Reason> {
     let columns = items::<SortGroupClause>(statement.groupClauses)
         .zip(oids(statement.colTypes).zip(oids(statement.colCollations)));
     let keys = columns.map(|(clause, (kind, collation))| {
-        let equality = Equality::of(clause.eqop, kind, collation).filter(|_| clause.hashable)?;
+        let equality = Equality::of(clause.eqop, [kind; 2], collation).filter(|_| clause.hashable)?;
         Some(KeySpec { equality, nulls: NullRule::MatchesNull, build_is_left: true })
     });
     require(oids(statement.colTypes).count() <= MAX_KEYS, Reason::TooManyColumns)?;

@@ -47,9 +47,9 @@ pub fn plan(query: Pg<Query>, options: u32, planner: Planner) -> Pg<PlannedStmt>
     if (is_too_cheap && !journal::is_kept()) || cursor_needs(plain, options) || is_opaque(plain) {
         return plain;
     }
-    // An inlined WITH query can vanish with the parts that read it.
+    // An inlined WITH query can vanish with the parts that read it, and the planner can drop a sublink but keep its join.
     let checks = compat::privilege_checks(plain);
-    let keeps_checks = |rewritten: &Rewritten| compat::privilege_checks(rewritten.statement).is_superset(&checks);
+    let keeps_checks = |rewritten: &Rewritten| compat::privilege_checks(rewritten.statement) == checks;
     let has_foreign_scan = tree::plans(plain).into_iter().any(|plan| plan.tag() == NodeTag::T_ForeignScan);
     let facts = PlainPlan { has_foreign_scan, has_foreign_write };
     let plan_as = |style| plan_rewritten(original, style, facts, options, planner).filter(keeps_checks);

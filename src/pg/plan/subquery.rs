@@ -12,11 +12,15 @@ use winnow_engine::MAX_KEYS;
 use super::hazards::has_side_effects;
 use super::marker::make_marker;
 use super::needless;
+use crate::pg::compat;
 use crate::pg::equality::Equality;
 use crate::pg::node::{Pg, append, cast, items, list_of, make, operands, pointers, type_of};
 use crate::pg::reason::{Reason, require};
 use crate::pg::sys;
 use crate::pg::walk::{any_node, substitute};
+
+/// The role that privileges granted to everyone belong to.
+const PUBLIC: pg_sys::Oid = pg_sys::InvalidOid;
 
 /// `x IN (subquery)`, its negation, or `EXISTS (subquery)`.
 pub struct Test {
@@ -63,7 +67,11 @@ impl Test {
         require(!has_side_effects(link.node()) && !subquery.hasModifyingCTE, Reason::SideEffects)?;
         let mut is_nested = |node: Pg<Node>| matches!(node.tag(), NodeTag::T_SubLink | NodeTag::T_WindowFunc);
         let is_plain = !any_node(link.testexpr, &mut is_nested) && (!is_correlated || is_plain_select(subquery));
-        require(is_plain, Reason::Complex)?;
+        // A join would drop the key of `x IN (SELECT y ... ORDER BY f(y))`, which stock computes, with a check of privileges.
+        let mut hidden = items::<TargetEntry>(subquery.targetList).filter(|entry| entry.resjunk);
+        let drops_work =
+            is_correlated && !equalities.is_empty() && hidden.any(|entry| cast::<pg_sys::Var>(entry.expr).is_none());
+        require(is_plain && !drops_work, Reason::Complex)?;
         Ok(Self { subquery, equalities, is_negated, is_correlated })
     }
 
@@ -135,9 +143,13 @@ fn equality(comparison: Pg<OpExpr>, is_negated: bool) -> Option<Pg<OpExpr>> {
         // SAFETY: these only read the catalogs.
         equality.opno = unsafe { Some(sys::get_negator(comparison.opno)).filter(|_| sys::op_strict(comparison.opno)) }?;
     }
-    let left = operands(equality).filter(|_| equality.opno != pg_sys::InvalidOid)?[0];
-    equality.opfuncid = Equality::of(equality.opno, type_of(left), equality.inputcollid)?.function;
-    Some(equality)
+    let types = operands(equality).filter(|_| equality.opno != pg_sys::InvalidOid)?.map(type_of);
+    equality.opfuncid = Equality::of(equality.opno, types, equality.inputcollid)?.function;
+    // For `x <> ALL (S)` stock checks the right to call `<>`, and we that to call `=`. A plan can outlive a change of role.
+    let is_public = |function| compat::may_execute(PUBLIC, function);
+    // SAFETY: this only reads the catalog.
+    (!is_negated || [unsafe { sys::get_opcode(comparison.opno) }, equality.opfuncid].into_iter().all(is_public))
+        .then_some(equality)
 }
 
 /// Adds OFFSET 0, so that the planner takes the subquery as it stands.

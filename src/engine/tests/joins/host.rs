@@ -18,6 +18,7 @@ use shuttle::{
 use winnow_engine::host::{Files, Inputs, Memory, Sieve, Signals, Slab};
 use winnow_engine::{Batch, Board, Field, HeadStart, Join, Output, Plan, Side, SideSpec, Stats, Tuning};
 
+use crate::meter;
 use crate::model::{Case, ResultRow, Tuple, Value, last_rule, recheck};
 
 #[derive(Clone, Copy, Debug)]
@@ -191,7 +192,7 @@ impl Files for Member<'_> {
         let mut file = self.team.files[seat].lock().unwrap();
         let end = offset as usize + data.len();
         if file.len() < end {
-            file.resize(end, 0);
+            meter::counting(false, || file.resize(end, 0));
         }
         file[offset as usize..end].copy_from_slice(data);
     }
@@ -237,7 +238,7 @@ fn drain(join: &mut Join, plan: &Plan, member: &mut Member) -> Vec<ResultRow> {
         _ = team.silent.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1));
         member.wake_all();
     };
-    while join.advance(plan, member) {
+    while meter::counting(true, || join.advance(plan, member)) {
         if rows.is_empty() && team.setting.has_slow_reader {
             speak(member);
             member.wait_until(&|| team.silent.load(SeqCst) == 0);
@@ -262,6 +263,8 @@ pub struct Outcome {
     /// The rows of a second probe of the same table, if the join allowed one.
     pub rewound: Option<Vec<ResultRow>>,
     pub stats: Stats,
+    /// The most that any participant had taken from the heap.
+    pub peak_bytes: usize,
 }
 
 pub fn run(case: &Case, setting: Setting) -> Outcome {
@@ -295,10 +298,11 @@ pub fn run(case: &Case, setting: Setting) -> Outcome {
     let address = words.as_mut_ptr() as usize;
     // SAFETY: the words are zeroed, and outlive the threads.
     let board = || unsafe { Board::at(address as *mut u64, &plan, participants) };
+    let peak_bytes = AtomicUsize::new(0);
     let participate = |number: usize| {
         thread::sleep(setting.stagger * number as u32);
         let mut member = Member { team: &team, cursors: cursors(), reads: 0, memory: Vec::new() };
-        let mut join = Join::new(&plan, board());
+        let mut join = meter::counting(true, || Join::new(&plan, board()));
         if let Some(head_start) = setting.head_start {
             join = join.with_head_start(&plan, head_start);
         }
@@ -309,11 +313,17 @@ pub fn run(case: &Case, setting: Setting) -> Outcome {
             member.cursors[1].store(0, SeqCst);
             drain(&mut join, &plan, &mut member)
         });
+        peak_bytes.fetch_max(meter::peak_bytes(), SeqCst);
         (rows, rewound)
     };
     let (rows, mut rewound): (Vec<_>, Vec<_>) = thread::scope(|scope| {
         let threads: Vec<_> = (0..participants).map(|number| scope.spawn(move || participate(number))).collect();
         threads.into_iter().map(|thread| thread.join().unwrap()).unzip()
     });
-    Outcome { rows: rows.concat(), rewound: rewound.pop().flatten(), stats: board().stats() }
+    Outcome {
+        rows: rows.concat(),
+        rewound: rewound.pop().flatten(),
+        stats: board().stats(),
+        peak_bytes: peak_bytes.into_inner(),
+    }
 }

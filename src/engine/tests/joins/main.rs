@@ -2,6 +2,7 @@
 
 mod cases;
 mod host;
+mod meter;
 mod model;
 mod properties;
 mod resources;

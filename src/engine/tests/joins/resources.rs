@@ -126,7 +126,18 @@ fn an_input_far_past_the_budget_stays_within_it() {
         assert_eq!(outcome.rows.len(), 200_000);
         assert!(outcome.stats[Counter::BytesWritten] > 0);
         let peak = outcome.stats[Counter::PeakBytes] as usize;
-        assert!(peak <= participants * BUDGET * 5 / 4, "{kind:?} held {peak} bytes");
+        assert!(peak <= participants * BUDGET * 5 / 4, "{kind:?} counted {peak} bytes");
+        assert!(outcome.peak_bytes <= BUDGET * 5 / 4, "{kind:?} held {} bytes", outcome.peak_bytes);
+    }
+}
+
+#[test]
+fn a_small_table_takes_little_of_a_large_budget() {
+    for (rows, participants) in [(10, 1), (2000, 1), (2000, 3), (20_000, 1)] {
+        let case = case(Kind::Inner, NullRule::MatchesNothing, sparse(0..rows), sparse(0..rows));
+        let outcome = run(&case, Setting::new(participants, 1 << 30));
+        assert_eq!(outcome.rows.len() as i64, rows);
+        assert!(outcome.peak_bytes as i64 <= (256 << 10) + 80 * rows, "{rows} rows took {} bytes", outcome.peak_bytes);
     }
 }
 
