@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 
 use crate::{Answer, Server, Session};
 use choices::Choices;
+use schema::Size;
 
-const QUERIES_PER_SCHEMA: u64 = 400;
+const OUT_OF_MEMORY: &str = "53200";
 const TIMEOUT: &str = "57014";
 /// PostgreSQL 18.6 fails so, with no library loaded, when it sorts some nested set operations that mix text and varchar.
 const STOCK_FAULT: &str = "could not find pathkey item to sort";
@@ -22,6 +23,9 @@ const SHRINK_TIME: Duration = Duration::from_secs(30);
 pub struct Report {
     pub queries: u64,
     pub on_our_nodes: u64,
+    /// Of those, the ones for which `auto` chose our nodes, and the ones that were run again and met a failing allocation.
+    pub chosen_by_cost: u64,
+    pub starved: u64,
     /// Stock gave no answer.
     pub skipped: u64,
     /// A script that reproduces the first failure.
@@ -29,31 +33,36 @@ pub struct Report {
 }
 
 enum Verdict {
-    Agreed { on_our_nodes: bool },
+    Agreed { on_our_nodes: bool, is_forced: bool, was_starved: bool },
     Skipped,
     Failed(String),
 }
 
-/// Schema number `n` and its queries depend only on `n`.
+/// Schema number `n` and its queries depend only on `n`. The server must be [starvable](Server::start_starvable).
 pub fn run(server: &Server, first_schema: u64, duration: Duration) -> Report {
     let (deadline, mut report) = (Instant::now() + duration, Report::default());
     for seed in first_schema.. {
-        let schema = schema::generate(&mut Choices::random(seed));
+        let (size, queries) = if seed % 4 == 3 { (Size::Large, 200) } else { (Size::Small, 400) };
+        let schema = schema::generate(&mut Choices::random(seed), size);
         server.connect().run("DROP SCHEMA IF EXISTS public CASCADE; CREATE SCHEMA public").run(&schema);
         let mut session = server.connect();
-        for number in 0..QUERIES_PER_SCHEMA {
+        for number in 0..queries {
             if Instant::now() > deadline {
                 return report;
             }
             let mut choices = Choices::random(seed << 16 | number);
             report.queries += 1;
-            match judge(&mut session, &mut choices) {
-                Verdict::Agreed { on_our_nodes } => report.on_our_nodes += u64::from(on_our_nodes),
+            match judge(&mut session, &mut choices, size) {
+                Verdict::Agreed { on_our_nodes, is_forced, was_starved } => {
+                    report.on_our_nodes += u64::from(on_our_nodes);
+                    report.chosen_by_cost += u64::from(on_our_nodes && !is_forced);
+                    report.starved += u64::from(was_starved);
+                }
                 Verdict::Skipped => report.skipped += 1,
                 Verdict::Failed(failure) => {
                     report.failure = Some(format!(
                         "-- schema {seed}, query {number}\n{schema}\n{}",
-                        shrink(server, choices, failure)
+                        shrink(server, choices, size, failure)
                     ));
                     return report;
                 }
@@ -68,8 +77,10 @@ fn answer(session: &mut Session, mode: &str, settings: &str, sql: &str) -> Answe
     session.answer_in(mode, &format!("{settings} {sql}"))
 }
 
-fn judge(session: &mut Session, choices: &mut Choices) -> Verdict {
-    let (settings, mode) = (query::settings(choices), *choices.pick(&["force", "force", "force", "auto"]));
+fn judge(session: &mut Session, choices: &mut Choices, size: Size) -> Verdict {
+    let modes = if size == Size::Large { &["auto"][..] } else { &["force", "force", "force", "auto"] };
+    let (settings, mode) = (query::settings(choices), *choices.pick(modes));
+    let starvation = choices.rarely(5).then(|| query::starvation(choices));
     let (explains, sql) = (choices.rarely(4), query::statement(choices));
     let explain = format!("EXPLAIN VERBOSE {sql}");
     // Stock's answer does not depend on the settings, and with plenty of memory it comes sooner.
@@ -88,7 +99,7 @@ fn judge(session: &mut Session, choices: &mut Choices) -> Verdict {
         // A forced plan may be a poor one, but it must end.
         ours = answer(session, mode, &within(120), &sql);
     }
-    let failed = |ours: &Answer| {
+    let failed = |settings: &str, ours: &Answer| {
         Verdict::Failed(format!(
             "{settings}\nSET winnow.mode = {mode};\n{sql};\n-- stock: {}\n-- ours: {}",
             stock.summary(),
@@ -96,17 +107,30 @@ fn judge(session: &mut Session, choices: &mut Choices) -> Verdict {
         ))
     };
     match &ours {
-        Answer::Rows(..) if ours == stock => match explains.then(|| answer(session, mode, &settings, &explain)) {
-            Some(error @ Answer::Error { .. }) => failed(&error),
-            _ => Verdict::Agreed { on_our_nodes: session.answer(RUNS) != runs_before },
-        },
-        _ if ours == stock && stock.code() == "0A000" => Verdict::Skipped,
-        _ => failed(&ours),
+        Answer::Rows(..) if ours == stock => {}
+        _ if ours == stock && stock.code() == "0A000" => return Verdict::Skipped,
+        _ => return failed(&settings, &ours),
     }
+    let on_our_nodes = session.answer(RUNS) != runs_before;
+    if explains
+        && !sql.contains(';')
+        && let error @ Answer::Error { .. } = answer(session, mode, &settings, &explain)
+    {
+        return failed(&settings, &error);
+    }
+    let mut was_starved = false;
+    if let Some(settings) = starvation.map(|starvation| within(120) + &starvation) {
+        let ours = answer(session, mode, &settings, &sql);
+        was_starved = ours.code() == OUT_OF_MEMORY;
+        if !(was_starved || ours == stock) || session.answer(RUNS).code() != "00000" {
+            return failed(&settings, &ours);
+        }
+    }
+    Verdict::Agreed { on_our_nodes, is_forced: mode == "force", was_starved }
 }
 
 /// Makes choices simpler, one at a time, while the query still fails.
-fn shrink(server: &Server, mut choices: Choices, mut failure: String) -> String {
+fn shrink(server: &Server, mut choices: Choices, size: Size, mut failure: String) -> String {
     let deadline = Instant::now() + SHRINK_TIME;
     let mut index = 0;
     while index < choices.len() && Instant::now() < deadline {
@@ -116,7 +140,7 @@ fn shrink(server: &Server, mut choices: Choices, mut failure: String) -> String 
             continue;
         };
         for mut simpler in choices.simpler_at(index) {
-            if let Verdict::Failed(smaller) = judge(&mut session, &mut simpler) {
+            if let Verdict::Failed(smaller) = judge(&mut session, &mut simpler, size) {
                 if smaller.len() <= failure.len() {
                     (choices, failure) = (simpler, smaller);
                 }

@@ -26,12 +26,22 @@ pub fn settings(choices: &mut Choices) -> String {
     settings
 }
 
+/// Settings under which an allocation fails, if the statement makes that many.
+pub fn starvation(choices: &mut Choices) -> String {
+    let (allocations, in_workers) = (*choices.pick(&[30, 300, 3000]), choices.rarely(5));
+    format!(" SET starve.workers = {in_workers}; SET starve.at = {};", 1 + choices.below(allocations))
+}
+
+/// One statement, or several with a semicolon between them.
 pub fn statement(choices: &mut Choices) -> String {
     let mut writer = Writer { choices, aliases: 0 };
-    match writer.choices.below(10) {
+    match writer.choices.below(13) {
         0..=4 => writer.select(),
         5 | 6 => writer.set_query(),
         7 => writer.grouped(),
+        8 => writer.recursive(),
+        9 => writer.first_row(),
+        10 => writer.changing_limit(),
         _ => writer.change(),
     }
 }
@@ -66,6 +76,7 @@ impl Writer<'_> {
     fn value(&mut self, scope: Scope, column: &Column) -> String {
         let value = format!("{}.{}", self.choices.pick(scope), column.name);
         match self.choices.below(12) {
+            7 if column.family == 0 && self.choices.rarely(10) => format!("shaky({value})"),
             8 if column.family == 0 => format!("({value} % 50)"),
             9 if column.family == 0 => format!("{}.id", self.choices.pick(scope)),
             10 if column.family == 1 => format!("lower({value})"),
@@ -104,7 +115,8 @@ impl Writer<'_> {
                     .iter()
                     .map(|column| format!("{} AS {}", self.value(&scope[..1], column), column.name))
                     .collect();
-                let columns = columns[1..].join(", ");
+                let repeats = self.choices.pick(&["", "", "", ", generate_series(1, @.id % 3) AS copy"]);
+                let columns = columns[1..].join(", ") + &repeats.replace('@', &scope[0]);
                 (
                     format!(
                         "(SELECT {0}.id, coalesce({0}.i4, 1) AS i4, {columns} FROM {source} WHERE {filter}{fence}) {alias}",
@@ -137,6 +149,9 @@ impl Writer<'_> {
                     on += &format!(" AND {}", self.condition(&scope, depth - 1));
                 }
                 (format!("({left} {kind} {right} ON {on})"), scope)
+            }
+            3 if self.choices.rarely(3) => {
+                (format!("({} {alias} CROSS JOIN unnest({alias}.ar) {})", self.table(), self.alias()), vec![alias])
             }
             _ => (format!("{} {alias}", self.table()), vec![alias]),
         }
@@ -185,7 +200,11 @@ impl Writer<'_> {
             "@.da >= timestamp '1999-12-27 12:00'",
             "now() > '2000-01-01'",
             "@.i4 = @.i8",
+            "@.i4 NOT IN (SELECT unnest(ar) FROM t0 WHERE ar[2] > 0)",
         ];
+        if self.choices.rarely(60) {
+            return "random() < 2".into();
+        }
         self.choices.pick(&forms).replace('@', self.choices.pick(scope).as_str())
     }
 
@@ -231,6 +250,7 @@ impl Writer<'_> {
     fn output(&mut self, scope: Scope) -> String {
         let (column, alias) = (self.column(), self.choices.pick(scope));
         match self.choices.below(9) {
+            4 if self.choices.rarely(2) => format!("unnest({alias}.ar)"),
             5 => self.test(scope, 1),
             6 => format!("CASE WHEN {} THEN 1 ELSE 0 END", self.condition(scope, 1)),
             7 | 8 => format!("CASE WHEN {alias}.id % 97 = 1 THEN (SELECT count(*) FROM {}) END", self.rescanned(alias)),
@@ -291,10 +311,56 @@ impl Writer<'_> {
         let (filter, operator) = (self.condition(&scope, 1), self.choices.pick(&["NOT IN", "IN"]));
         let (a, subquery) = (&scope[0], format!("(SELECT i8 FROM {inner} WHERE i8 > 0)"));
         let having = self.choices.pick(&["", "count(*) > 70 OR "]);
+        let twins = self.choices.pick(&["", "", "", ", sum(random()) = sum(random())"]);
         format!(
-            "SELECT {a}.i4 % 40, count(*) FILTER (WHERE {filter}), min({a}.i2) IN {subquery} FROM {source}
+            "SELECT {a}.i4 % 40, count(*) FILTER (WHERE {filter}), min({a}.i2) IN {subquery}{twins} FROM {source}
              GROUP BY 1 HAVING {having}max({a}.id) {operator} {subquery}"
         )
+    }
+
+    /// The recursive term is rescanned for each step, and only the working table changes.
+    fn recursive(&mut self) -> String {
+        let (first, (source, scope)) = (self.table(), self.from(1));
+        let (filter, a) = (self.condition(&scope, 1), self.choices.pick(&scope));
+        let step = match self.choices.below(3) {
+            0 => format!("SELECT {a}.id, depth + 1 FROM r, {source} WHERE {a}.id = r.id + 1 AND {filter}"),
+            1 => format!("SELECT {a}.id, depth + 1 FROM r, {source} WHERE {a}.i4 = r.id AND {filter}"),
+            _ => {
+                format!("SELECT id + 1, depth + 1 FROM r WHERE id NOT IN (SELECT {a}.i4 FROM {source} WHERE {filter})")
+            }
+        };
+        format!(
+            "WITH RECURSIVE r(id, depth) AS (SELECT id, 0 FROM {first} UNION {step} AND depth < 3)
+             SELECT count(*), sum(id * depth) FROM r"
+        )
+    }
+
+    /// A caller that stops after one row, which the planner is not told of. Only whether there is one is compared.
+    fn first_row(&mut self) -> String {
+        let (source, scope) = self.from(DEPTH - 1);
+        let rest = format!("FROM {source} WHERE {}", self.condition(&scope, DEPTH - 1));
+        let create = "CREATE FUNCTION first_row() RETURNS int STABLE LANGUAGE";
+        match self.choices.below(3) {
+            0 => format!("{create} sql AS $$ SELECT 1 {rest} $$; SELECT first_row()"),
+            1 => format!(
+                "{create} plpgsql AS $$ DECLARE r int; BEGIN SELECT 1 INTO r {rest}; RETURN r; END $$; SELECT first_row()"
+            ),
+            _ => format!("DECLARE c NO SCROLL CURSOR FOR SELECT 1 {rest}; FETCH 1 FROM c"),
+        }
+    }
+
+    /// Stock loses rows too if it puts a Gather right under such a LIMIT. It never does for these inputs.
+    fn changing_limit(&mut self) -> String {
+        let column = self.column();
+        let rows = if self.choices.rarely(3) {
+            let (left, right, key) = (self.table(), self.table(), column.name);
+            format!("SELECT FROM {left} l WHERE {key} NOT IN (SELECT {key} FROM {right} r WHERE r.i4 = l.i4)")
+        } else {
+            let (left, right) = (self.set_operation(&[column], 0), self.set_operation(&[column], 1));
+            format!("({left}) {} ({right})", self.choices.pick(&["EXCEPT", "EXCEPT ALL", "INTERSECT ALL"]))
+        };
+        let bound = self.choices.pick(&["LIMIT quota", "LIMIT 9 OFFSET quota", "LIMIT (SELECT quota)"]);
+        format!("SELECT quota, (SELECT count(*) FROM ({rows} {bound}) q) FROM unnest(ARRAY[1, 40, 0, 900]) quota")
     }
 
     fn set_query(&mut self) -> String {

@@ -4,6 +4,13 @@ use super::choices::Choices;
 
 pub const TABLES: usize = 4;
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Size {
+    Small,
+    /// Enough for `auto` to choose our nodes.
+    Large,
+}
+
 pub struct Column {
     pub name: &'static str,
     declared: &'static str,
@@ -83,6 +90,10 @@ CREATE OPERATOR === (LEFTARG = int4, RIGHTARG = int4, FUNCTION = same, COMMUTATO
 CREATE OPERATOR CLASS poor_ops FOR TYPE int4 USING hash AS OPERATOR 1 ===, FUNCTION 1 poor_hash(int4);
 ";
 
+const VOLATILE_IDENTITY: &str = "
+CREATE FUNCTION shaky(anyelement) RETURNS anyelement LANGUAGE plpgsql VOLATILE PARALLEL SAFE AS 'BEGIN RETURN $1; END';
+";
+
 /// A collation that ignores case and another kind of compression, if the server was built with them.
 const OPTIONAL_FEATURES: &str = "
 DO $$ BEGIN CREATE COLLATION loose (provider = icu, locale = '@colStrength=secondary', deterministic = false);
@@ -90,15 +101,20 @@ EXCEPTION WHEN feature_not_supported THEN CREATE COLLATION loose FROM \"C\"; END
 SELECT set_config(name, enumvals[COMPRESSION % cardinality(enumvals) + 1], false) FROM pg_settings WHERE name = 'default_toast_compression';
 ";
 
-pub fn generate(choices: &mut Choices) -> String {
-    let preamble =
-        COLLIDING_OPERATOR.to_owned() + &OPTIONAL_FEATURES.replace("COMPRESSION", &choices.below(2).to_string());
-    (0..TABLES).fold(preamble, |script, table| script + &self::table(choices, &format!("t{table}")))
+pub fn generate(choices: &mut Choices, size: Size) -> String {
+    let preamble = COLLIDING_OPERATOR.to_owned()
+        + VOLATILE_IDENTITY
+        + &OPTIONAL_FEATURES.replace("COMPRESSION", &choices.below(2).to_string());
+    (0..TABLES).fold(preamble, |script, table| script + &self::table(choices, &format!("t{table}"), size))
 }
 
-fn table(choices: &mut Choices, name: &str) -> String {
-    let (rows, domain) =
-        (*choices.pick(&[0, 3, 20, 60, 60, 60, 150, 150, 400, 1200]), *choices.pick(&[4, 40, 40, 600, 5000]));
+fn table(choices: &mut Choices, name: &str, size: Size) -> String {
+    let (rows, domain) = match size {
+        Size::Small => {
+            (*choices.pick(&[0, 3, 20, 60, 60, 60, 150, 150, 400, 1200]), *choices.pick(&[4, 40, 40, 600, 5000]))
+        }
+        Size::Large => (*choices.pick(&[150, 1200, 2500, 2500, 6000]), *choices.pick(&[600, 5000, 5000])),
+    };
     let mut columns: Vec<&Column> = COLUMNS.iter().collect();
     columns.rotate_left(choices.below(COLUMNS.len()));
     let added = columns.pop().expect("columns");
