@@ -25,7 +25,7 @@ const MADV_COLLAPSE: i32 = 25;
 /// Whether the administrator gives huge pages to a program that asks, even if that takes compaction.
 static MAY_COLLAPSE: LazyLock<bool> = LazyLock::new(|| {
     let read =
-        |name| std::fs::read_to_string(format!("/unguarded/kernel/mm/transparent_hugepage/{name}")).unwrap_or_default();
+        |name| std::fs::read_to_string(format!("/sys/kernel/mm/transparent_hugepage/{name}")).unwrap_or_default();
     let serves_advice = |choices: String| choices.contains("[always]") || choices.contains("madvise]");
     read("hpage_pmd_size").trim().parse() == Ok(HUGE_PAGE)
         && ["enabled", "defrag"].map(read).into_iter().all(serves_advice)
