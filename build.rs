@@ -10,6 +10,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     let config = PgConfig::from_env().or_else(|_| Pgrx::from_config()?.get(&label))?;
     println!("cargo::rerun-if-changed=src/pg/catch.c");
     println!("cargo::rerun-if-env-changed=PGRX_PG_CONFIG_PATH");
-    cc::Build::new().include(config.includedir_server()?).file("src/pg/catch.c").compile("winnow_catch");
+    cc::Build::new()
+        .include(config.includedir_server()?)
+        .flag("-fexceptions")
+        .file("src/pg/catch.c")
+        .compile("winnow_catch");
     Ok(())
 }

@@ -77,7 +77,7 @@ test)
         pgrx_test
     fi
     say "Testing against PostgreSQL $major"
-    with_server test --lib --test server -- "${skipped[@]}"
+    with_server test --lib --test layers --test server -- "${skipped[@]}"
     ;;
 install)
     prepare_given
@@ -121,6 +121,7 @@ lint)
     cargo clippy --version &>/dev/null || rustup component add rustfmt clippy
     say "Checking formatting and lints for PostgreSQL $major"
     cargo fmt --all --check
+    scripts/layers.sh
     shellcheck --external-sources scripts/*.sh .ci/run
     cargo clippy --quiet --workspace --all-targets --no-default-features --features "pg$major pg_test" -- -D warnings
     cargo clippy --quiet --package winnow-engine --all-targets --features shuttle -- -D warnings

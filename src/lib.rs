@@ -1,24 +1,49 @@
 //! pg_winnow: parallel, memory-bounded hash joins for PostgreSQL. See docs/architecture.md.
+//!
+//! The modules are layers, listed in scripts/layers.sh. Each imports only those below it.
 
 #![feature(alloc_error_hook)]
+#![deny(clippy::undocumented_unsafe_blocks, clippy::missing_safety_doc)]
 
-mod ops;
+#[macro_use]
 mod pg;
 
-use pgrx::extension_sql_file;
-
-use pg::operator::Operator;
+mod analysis;
+mod build_probe;
+mod expr;
+mod hooks;
+mod node;
+mod ops;
+mod rewrite;
+mod runtime;
+mod scan;
+#[cfg(any(test, feature = "pg_test"))]
+#[allow(clippy::module_inception, reason = "pgrx wants its tests in a schema of this name")]
+mod tests;
 
 pgrx::pg_module_magic!();
 
-extension_sql_file!("../sql/pg_winnow.sql", bootstrap);
+pgrx::extension_sql_file!("../sql/pg_winnow.sql", bootstrap);
 
-static OPERATORS: &[&dyn Operator] =
-    &[&ops::not_in::NotIn, &ops::semi_join::SemiJoin, &ops::set_op::SetOp, &ops::hash_join::HashJoin, &ops::mark::Mark];
+static OPERATORS: &[&dyn node::Operator] = &[&ops::join::Join, &ops::set_op::SetOp];
 
+/// It reads no catalog, since a parallel worker calls it very early.
+///
+/// # Safety
+/// Only the server may call it, when it loads the library.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn _PG_init() {
-    pg::install(OPERATORS);
+pub unsafe extern "C-unwind" fn _PG_init() {
+    pg::error::note_panics();
+    pg::allocator::unwind_on_failure();
+    // SAFETY: the server is the caller.
+    unsafe {
+        pg::error::entry(|| {
+            pg::settings::define();
+            node::registry::register(OPERATORS);
+            node::statistics::reserve();
+            hooks::install();
+        });
+    }
 }
 
 /// What `cargo pgrx test` needs to start its server.

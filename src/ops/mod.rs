@@ -1,9 +1,7 @@
-//! The operators. Each says when it applies and how it runs. They do not import each other.
+//! The operators. Each says when it applies, what its paths cost, how it runs and what EXPLAIN shows of it.
+//! They do not import each other.
 
 #![forbid(unsafe_code)]
 
-pub mod hash_join;
-pub mod mark;
-pub mod not_in;
-pub mod semi_join;
+pub mod join;
 pub mod set_op;

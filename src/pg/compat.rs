@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::ffi::{c_int, c_void};
 
-use pgrx::pg_sys::{self, Bitmapset, JoinType, List, Node, Path};
+use pgrx::pg_sys::{self, Bitmapset, JoinType, Node, Path};
 
 use super::error::guard;
-use super::node::{Pg, items, members};
 use super::sys::guarded;
+use super::{Handle, List, Pg, Relids};
 
 /// Whether the planner calls this join with the sides of the query exchanged.
 pub fn is_reversed(join_type: JoinType::Type) -> bool {
@@ -21,25 +21,27 @@ pub fn is_reversed(join_type: JoinType::Type) -> bool {
     }
 }
 
-/// The outer joins that can make a Var or a PlaceHolderVar NULL. 15 does not track them.
-pub fn nulling_rels(_node: Pg<Node>) -> Option<Pg<*mut Bitmapset>> {
+/// Where a Var or a PlaceHolderVar lists the outer joins that can make it NULL. 15 does not track them.
+pub fn nulling_rels(_node: Pg<Node>) -> Option<*mut *mut Bitmapset> {
     #[cfg(not(feature = "pg15"))]
-    {
-        if let Some(mut var) = _node.cast::<pg_sys::Var>() {
-            return Some(Pg::of(&raw mut var.varnullingrels));
+    // SAFETY: this only computes the addresses of fields.
+    unsafe {
+        if let Some(var) = _node.cast::<pg_sys::Var>() {
+            return Some(&raw mut (*var.raw()).varnullingrels);
         }
-        if let Some(mut placeholder) = _node.cast::<pg_sys::PlaceHolderVar>() {
-            return Some(Pg::of(&raw mut placeholder.phnullingrels));
+        if let Some(placeholder) = _node.cast::<pg_sys::PlaceHolderVar>() {
+            return Some(&raw mut (*placeholder.raw()).phnullingrels);
         }
     }
     None
 }
 
 /// Lets the planner put conditions with no columns above the node. Before 17 it offers no such join.
-pub fn set_restrictions(mut _path: Pg<pg_sys::CustomPath>, _restrictions: *mut List) {
+pub fn set_restrictions<'a>(_path: Pg<'a, pg_sys::CustomPath>, _restrictions: List<'a, pg_sys::RestrictInfo>) {
     #[cfg(any(feature = "pg17", feature = "pg18"))]
-    {
-        _path.custom_restrictinfo = _restrictions;
+    // SAFETY: the list has the field's type.
+    unsafe {
+        set!(_path, custom_restrictinfo: _restrictions.raw());
     }
 }
 
@@ -54,48 +56,50 @@ pub const GATES_CUSTOM_JOINS: bool = cfg!(any(feature = "pg17", feature = "pg18"
 /// How many nodes of the path an `enable_*` setting has turned off. Before 18 that is part of the cost.
 pub fn disabled_nodes(_path: Pg<Path>) -> c_int {
     #[cfg(feature = "pg18")]
-    return _path.disabled_nodes;
+    // SAFETY: the path is well-formed.
+    return unsafe { (*_path.raw()).disabled_nodes };
     #[cfg(not(feature = "pg18"))]
     0
 }
 
-pub fn inherit_disabled_nodes(mut _path: Pg<Path>, _count: c_int) {
+pub fn set_disabled_nodes(_path: Pg<Path>, _count: c_int) {
     #[cfg(feature = "pg18")]
-    {
-        _path.disabled_nodes = _count;
+    // SAFETY: any count is harmless.
+    unsafe {
+        set!(_path, disabled_nodes: _count);
     }
 }
 
 /// Makes a path a last resort, as the `enable_*` settings do.
-pub fn disable(mut path: Pg<Path>) {
+pub fn disable(path: Pg<Path>) {
     #[cfg(feature = "pg18")]
-    {
-        path.disabled_nodes += 1;
-    }
+    set_disabled_nodes(path, disabled_nodes(path) + 1);
     #[cfg(not(feature = "pg18"))]
-    {
-        // SAFETY: backends have one thread.
-        let cost = unsafe { pg_sys::disable_cost };
-        path.startup_cost += cost;
-        path.total_cost += cost;
+    // SAFETY: any cost is harmless.
+    unsafe {
+        let cost = pg_sys::disable_cost;
+        set!(path, startup_cost: path.startup_cost() + cost, total_cost: path.total_cost() + cost);
     }
 }
 
-pub fn inputs_of_set_operation(path: Pg<pg_sys::SetOpPath>) -> Vec<*mut Path> {
-    #[cfg(feature = "pg18")]
-    return vec![path.leftpath, path.rightpath];
-    #[cfg(not(feature = "pg18"))]
-    vec![path.subpath]
+pub fn inputs_of_set_operation(path: Pg<pg_sys::SetOpPath>) -> Vec<Pg<Path>> {
+    // SAFETY: the path is well-formed.
+    unsafe {
+        #[cfg(feature = "pg18")]
+        return vec![Pg::new((*path.raw()).leftpath), Pg::new((*path.raw()).rightpath)];
+        #[cfg(not(feature = "pg18"))]
+        vec![Pg::new((*path.raw()).subpath)]
+    }
 }
 
 /// Raises the error that the executor would if the user may not use the statement's tables.
 pub fn check_table_privileges(statement: Pg<pg_sys::PlannedStmt>) {
-    // SAFETY: the statement is complete.
+    // SAFETY: the statement is well-formed.
     unsafe {
         #[cfg(feature = "pg15")]
-        ExecCheckRTPerms(statement.rtable, true);
+        ExecCheckRTPerms(statement.rtable().raw(), true);
         #[cfg(not(feature = "pg15"))]
-        ExecCheckPermissions(statement.rtable, statement.permInfos, true);
+        ExecCheckPermissions(statement.rtable().raw(), (*statement.raw()).permInfos, true);
     }
 }
 
@@ -116,30 +120,37 @@ pub fn may_execute(role: pg_sys::Oid, function: pg_sys::Oid) -> bool {
 pub fn wraps_aggregate(_node: Pg<Node>) -> bool {
     #[cfg(not(feature = "pg15"))]
     if _node.tag() == pg_sys::NodeTag::T_JsonConstructorExpr {
-        return super::node::cast::<pg_sys::Aggref>(_node.view::<pg_sys::JsonConstructorExpr>().func).is_some();
+        // SAFETY: the tag says what it is.
+        let call = unsafe { Pg::maybe((*_node.view::<pg_sys::JsonConstructorExpr>().raw()).func.cast::<Node>()) };
+        return call.is_some_and(Pg::is::<pg_sys::Aggref>);
     }
     false
 }
 
 /// The table, role, rights and columns of each check that the executor will make.
-pub fn privilege_checks(statement: Pg<pg_sys::PlannedStmt>) -> BTreeSet<([u32; 2], pg_sys::AclMode, Vec<usize>)> {
-    #[cfg(feature = "pg15")]
-    let checks = items::<pg_sys::RangeTblEntry>(statement.rtable);
-    #[cfg(not(feature = "pg15"))]
-    let checks = items::<pg_sys::RTEPermissionInfo>(statement.permInfos);
-    let checks = checks.filter(|check| check.requiredPerms != 0);
-    checks
-        .map(|check| {
-            ([check.relid, check.checkAsUser].map(u32::from), check.requiredPerms, members(check.selectedCols))
-        })
-        .collect()
+pub fn privilege_checks(statement: Pg<pg_sys::PlannedStmt>) -> BTreeSet<([u32; 2], pg_sys::AclMode, Vec<i32>)> {
+    // SAFETY: the statement is well-formed.
+    unsafe {
+        #[cfg(feature = "pg15")]
+        let checks = statement.rtable();
+        #[cfg(not(feature = "pg15"))]
+        let checks = List::<pg_sys::RTEPermissionInfo>::new((*statement.raw()).permInfos);
+        let checks = checks.iter().map(|check| *check.raw()).filter(|check| check.requiredPerms != 0);
+        checks
+            .map(|check| {
+                let columns = Relids::from_raw(check.selectedCols).members();
+                ([check.relid, check.checkAsUser].map(u32::from), check.requiredPerms, columns)
+            })
+            .collect()
+    }
 }
 
 /// The table must be locked. Virtual generated columns came with 18.
 pub fn has_virtual_columns(_table: pg_sys::Oid) -> bool {
     #[cfg(feature = "pg18")]
-    return super::node::with_relation(_table, pg_sys::NoLock as i32, |relation| {
-        Pg::maybe(Pg::of(relation.rd_att).constr).is_some_and(|constraints| constraints.has_generated_virtual)
+    // SAFETY: the descriptor is well-formed.
+    return super::with_relation(_table, pg_sys::NoLock as i32, |relation| unsafe {
+        (*relation.rd_att().raw()).constr.as_ref().is_some_and(|constraints| constraints.has_generated_virtual)
     });
     #[cfg(not(feature = "pg18"))]
     false
@@ -147,62 +158,74 @@ pub fn has_virtual_columns(_table: pg_sys::Oid) -> bool {
 
 /// The columns of a row type, dropped ones included.
 pub fn attributes(descriptor: Pg<pg_sys::TupleDescData>) -> impl Iterator<Item = Pg<pg_sys::FormData_pg_attribute>> {
-    let count = descriptor.natts as usize;
+    let count = descriptor.natts() as usize;
     // SAFETY: the array follows the descriptor. From 18 on an array of compact forms comes between.
-    let first: *mut pg_sys::FormData_pg_attribute = unsafe {
+    unsafe {
         #[cfg(feature = "pg18")]
-        let first = (&raw mut (*descriptor.raw()).compact_attrs).cast::<pg_sys::CompactAttribute>().add(count).cast();
+        let first = (&raw mut (*descriptor.raw()).compact_attrs).cast::<pg_sys::CompactAttribute>().add(count);
         #[cfg(not(feature = "pg18"))]
-        let first = (&raw mut (*descriptor.raw()).attrs).cast();
-        first
-    };
-    (0..count).map(move |index| Pg::of(first.wrapping_add(index)))
+        let first = &raw mut (*descriptor.raw()).attrs;
+        (0..count).map(move |index| Pg::new(first.cast::<pg_sys::FormData_pg_attribute>().add(index)))
+    }
 }
 
 /// From 18 on, a grouped query's outputs only refer to its keys, which are in this list.
-pub fn grouping_keys(_query: Pg<pg_sys::Query>) -> *mut pg_sys::List {
+pub fn grouping_keys(_query: Pg<pg_sys::Query>) -> List<Node> {
     #[cfg(feature = "pg18")]
     if let Some(entry) = grouping_entry(_query) {
-        return entry.groupexprs;
+        // SAFETY: the entry is of the kind that has this list.
+        return unsafe { List::new((*entry.raw()).groupexprs) };
     }
-    std::ptr::null_mut()
+    List::NIL
 }
 
 #[cfg(feature = "pg18")]
 fn grouping_entry(query: Pg<pg_sys::Query>) -> Option<Pg<pg_sys::RangeTblEntry>> {
-    super::node::items::<pg_sys::RangeTblEntry>(query.rtable).find(|entry| entry.rtekind == pg_sys::RTEKind::RTE_GROUP)
+    query.rtable().iter().find(|entry| entry.rtekind() == pg_sys::RTEKind::RTE_GROUP)
 }
 
-/// A part of the query, with its grouping keys in place of references to them.
-pub fn ungrouped(_query: Pg<pg_sys::Query>, tree: *mut pg_sys::Node) -> *mut pg_sys::Node {
+/// One of the query's outputs, with its grouping keys in place of references to them.
+pub fn ungrouped<'a>(
+    _query: Pg<'a, pg_sys::Query>,
+    output: Pg<'a, pg_sys::TargetEntry>,
+) -> Pg<'a, pg_sys::TargetEntry> {
     #[cfg(feature = "pg18")]
-    if _query.hasGroupRTE {
-        // SAFETY: this only allocates.
-        return unsafe { flatten_group_exprs(std::ptr::null_mut(), _query.raw(), tree) };
+    // SAFETY: the query is well-formed, and the result is a copy.
+    unsafe {
+        if (*_query.raw()).hasGroupRTE {
+            return Pg::new(flatten_group_exprs(std::ptr::null_mut(), _query.raw(), output.node().raw())).to();
+        }
     }
-    tree
+    output
 }
 
-/// Removes GROUP BY from a query that has no aggregates, grouping sets or HAVING.
-pub fn ungroup(mut query: Pg<pg_sys::Query>) {
-    query.targetList = ungrouped(query, query.targetList.cast()).cast();
-    (query.groupClause, query.groupDistinct) = (std::ptr::null_mut(), false);
-    #[cfg(feature = "pg18")]
-    if let Some(mut entry) = grouping_entry(query) {
-        // Later entries must keep their numbers.
-        (entry.rtekind, entry.groupexprs) = (pg_sys::RTEKind::RTE_RESULT, std::ptr::null_mut());
-        query.hasGroupRTE = false;
+/// Removes GROUP BY.
+///
+/// # Safety
+/// The query must have no aggregates, grouping sets or HAVING.
+pub unsafe fn ungroup(query: Pg<pg_sys::Query>) {
+    let outputs: List<_> = query.targetList().iter().map(|output| ungrouped(query, output)).collect();
+    // SAFETY: nothing refers to the groups any more.
+    unsafe {
+        set!(query, targetList: outputs.raw(), groupClause: std::ptr::null_mut(), groupDistinct: false);
+        #[cfg(feature = "pg18")]
+        if let Some(entry) = grouping_entry(query) {
+            // Later entries must keep their numbers.
+            set!(entry, rtekind: pg_sys::RTEKind::RTE_RESULT, groupexprs: std::ptr::null_mut());
+            set!(query, hasGroupRTE: false);
+        }
     }
 }
 
-pub fn count_tuples_returned(mut table: Pg<pg_sys::PgStat_TableStatus>, count: i64) {
-    #[cfg(feature = "pg15")]
-    {
-        table.t_counts.t_tuples_returned += count;
-    }
-    #[cfg(not(feature = "pg15"))]
-    {
-        table.counts.tuples_returned += count;
+/// Adds to the table's `seq_tup_read`.
+pub fn count_tuples_returned(table: Pg<pg_sys::RelationData>, count: i64) {
+    // SAFETY: any count is harmless.
+    if let Some(status) = unsafe { (*table.raw()).pgstat_info.as_mut() } {
+        #[cfg(feature = "pg15")]
+        let total = &mut status.t_counts.t_tuples_returned;
+        #[cfg(not(feature = "pg15"))]
+        let total = &mut status.counts.tuples_returned;
+        *total += count;
     }
 }
 
@@ -219,7 +242,10 @@ pub fn add_time(total: &mut pg_sys::instr_time, time: std::time::Duration) {
 }
 
 /// Returns the bytes written, or -1 with `errno` set.
-pub fn write_file(file: pg_sys::File, data: &[u8], offset: u64, wait_event: u32) -> isize {
+///
+/// # Safety
+/// The file must be open.
+pub unsafe fn write_file(file: pg_sys::File, data: &[u8], offset: u64, wait_event: u32) -> isize {
     // SAFETY: the call reads no more than the slice.
     unsafe {
         #[cfg(any(feature = "pg15", feature = "pg16"))]
@@ -236,7 +262,10 @@ pub fn write_file(file: pg_sys::File, data: &[u8], offset: u64, wait_event: u32)
 }
 
 /// Returns the bytes read, or -1 with `errno` set.
-pub fn read_file(file: pg_sys::File, data: &mut [u8], offset: u64, wait_event: u32) -> isize {
+///
+/// # Safety
+/// The file must be open.
+pub unsafe fn read_file(file: pg_sys::File, data: &mut [u8], offset: u64, wait_event: u32) -> isize {
     // SAFETY: the call writes no more than the slice.
     unsafe {
         #[cfg(any(feature = "pg15", feature = "pg16"))]
@@ -271,7 +300,7 @@ unsafe extern "C-unwind" {
 /// The context must be what `walker` expects.
 pub unsafe fn walk_children(node: Pg<Node>, walker: Walker, context: *mut c_void) {
     // SAFETY: each function gets the kind of node that it is for.
-    guard(|| unsafe {
+    guard(|_| unsafe {
         match node.cast::<pg_sys::Query>() {
             Some(query) => query_tree_walker(query.raw(), walker, context, 0),
             None => expression_tree_walker(node.raw(), walker, context),
@@ -283,9 +312,9 @@ pub unsafe fn walk_children(node: Pg<Node>, walker: Walker, context: *mut c_void
 ///
 /// # Safety
 /// The context must be what `mutator` expects.
-pub unsafe fn mutate_children(node: Pg<Node>, mutator: Mutator, context: *mut c_void) -> *mut Node {
+pub unsafe fn mutate_children(node: Pg<Node>, mutator: Mutator, context: *mut c_void) -> Pg<Node> {
     // SAFETY: the caller vouches for it.
-    guard(|| unsafe { expression_tree_mutator(node.raw(), mutator, context) })
+    guard(|_| unsafe { Pg::new(expression_tree_mutator(node.raw(), mutator, context)) })
 }
 
 guarded! {
@@ -294,9 +323,9 @@ guarded! {
     #[cfg(not(feature = "pg15"))]
     fn object_aclcheck(class: pg_sys::Oid, object: pg_sys::Oid, role: pg_sys::Oid, right: pg_sys::AclMode) -> pg_sys::AclResult::Type;
     #[cfg(feature = "pg15")]
-    fn ExecCheckRTPerms(tables: *mut List, reports: bool) -> bool;
+    fn ExecCheckRTPerms(tables: *mut pg_sys::List, reports: bool) -> bool;
     #[cfg(not(feature = "pg15"))]
-    fn ExecCheckPermissions(tables: *mut List, checks: *mut List, reports: bool) -> bool;
+    fn ExecCheckPermissions(tables: *mut pg_sys::List, checks: *mut pg_sys::List, reports: bool) -> bool;
     #[cfg(feature = "pg18")]
     fn flatten_group_exprs(root: *mut pg_sys::PlannerInfo, query: *mut pg_sys::Query, node: *mut Node) -> *mut Node;
     #[cfg(feature = "pg15")]

@@ -2,20 +2,28 @@
 //!
 //! An error stays on PostgreSQL's own stack while Rust unwinds, and is then thrown on unchanged. Nothing is
 //! copied on the way, so it keeps its context and its encoding, and it gets out when there is no memory left.
-//! pgrx's bindings copy an error instead, so the server is called only through [`sys`](super::sys), or through
-//! [`unguarded`] under a [`guard`].
+//! pgrx's bindings copy an error instead, so the server is called only through [`sys`], or with a [`Guard`].
+//!
+//! A `longjmp` thus goes only from the server to the nearest [`guard`], or from [`entry`] back into the server.
 
 use std::cell::RefCell;
-use std::ffi::{CStr, CString, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use pgrx::{PgSqlErrorCode, pg_sys};
 
 use super::allocator::OutOfMemory;
-use super::{Static, sys, unguarded};
+use super::{Static, sys};
 
 unsafe extern "C-unwind" {
     fn winnow_catch(call: unsafe extern "C-unwind" fn(*mut c_void), argument: *mut c_void) -> bool;
+    fn pg_re_throw() -> !;
+    fn errstart(level: c_int, domain: *const c_char) -> bool;
+    fn errcode(code: c_int) -> c_int;
+    fn errmsg_internal(format: *const c_char, ...) -> c_int;
+    fn errdetail_internal(format: *const c_char, ...) -> c_int;
+    fn errfinish(file: *const c_char, line: c_int, function: *const c_char);
 }
 
 /// The payload of an unwind while an error waits on PostgreSQL's stack. It has no size, so its box needs no memory.
@@ -30,48 +38,61 @@ pub fn note_panics() {
     }));
 }
 
-/// Runs code that calls PostgreSQL directly, and turns an error into an unwind.
+/// The right to call the server directly. Only [`guard`] gives it.
 ///
-/// An error jumps out of `call`, so values in it that have a destructor are leaked.
-pub fn guard<T, F: FnOnce() -> T>(call: F) -> T {
+/// An error in such a call jumps back to the guard, so no value with a destructor may be live in between.
+#[derive(Clone, Copy)]
+pub struct Guard<'g>(PhantomData<*mut &'g ()>);
+
+/// Runs code that calls the server directly, and turns an error into an unwind.
+#[inline]
+pub fn guard<T, F: for<'g> FnOnce(Guard<'g>) -> T>(call: F) -> T {
+    const { assert!(!std::mem::needs_drop::<F>(), "an error would jump over this closure's destructor") };
+
     struct Frame<T, F> {
         call: Option<F>,
-        result: Option<std::thread::Result<T>>,
+        result: Option<T>,
     }
 
-    unsafe extern "C-unwind" fn trampoline<T, F: FnOnce() -> T>(frame: *mut c_void) {
-        // SAFETY: the argument is the frame below, which outlives the call.
+    /// # Safety
+    /// The argument must be a `Frame<T, F>`.
+    unsafe extern "C-unwind" fn trampoline<T, F: for<'g> FnOnce(Guard<'g>) -> T>(frame: *mut c_void) {
+        // SAFETY: the caller vouches for it.
         let frame = unsafe { &mut *frame.cast::<Frame<T, F>>() };
-        // A panic must not cross the C frame, which has an exception handler to remove.
-        frame.result = frame.call.take().map(|call| catch_unwind(AssertUnwindSafe(call)));
+        frame.result = frame.call.take().map(|call| call(Guard(PhantomData)));
     }
 
     let mut frame = Frame { call: Some(call), result: None };
     // SAFETY: the trampoline is given the type of frame that it expects.
     let succeeded = unsafe { winnow_catch(trampoline::<T, F>, (&raw mut frame).cast()) };
-    match frame.result {
-        Some(Ok(value)) if succeeded => value,
-        Some(Err(panic)) => resume_unwind(panic),
-        _ => resume_unwind(Box::new(Pending)),
+    frame.result.filter(|_| succeeded).unwrap_or_else(|| resume_unwind(Box::new(Pending)))
+}
+
+/// The body of every function that the server calls. It turns an unwind back into an error.
+///
+/// # Safety
+/// That error jumps to the server's handler, so no Rust frame in between may hold a value with a destructor.
+pub unsafe fn entry<T>(body: impl FnOnce() -> T) -> T {
+    match catch_unwind(AssertUnwindSafe(body)) {
+        Ok(value) => value,
+        // SAFETY: the caller vouches for it.
+        Err(payload) => unsafe { throw(payload) },
     }
 }
 
-/// The body of every function that PostgreSQL calls. It turns an unwind back into an error.
-pub fn entry<T>(body: impl FnOnce() -> T) -> T {
-    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|payload| throw(payload))
-}
-
+/// # Safety
+/// As for [`entry`].
 #[cold]
-fn throw(payload: Box<dyn std::any::Any + Send>) -> ! {
-    // SAFETY: the callers of `entry` hold nothing with a destructor, so an error may jump over them.
+unsafe fn throw(payload: Box<dyn std::any::Any + Send>) -> ! {
+    // SAFETY: the payload is dropped before the jump, and the caller vouches for the other frames.
     unsafe {
         if payload.is::<Pending>() {
             drop(payload);
-            unguarded::pg_re_throw()
+            pg_re_throw()
         } else if payload.is::<OutOfMemory>() {
             drop(payload);
             start_report(PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY, c"out of memory");
-            unguarded::errdetail_internal(c"Failed on request of size %zu.".as_ptr(), OutOfMemory::last_request());
+            errdetail_internal(c"Failed on request of size %zu.".as_ptr(), OutOfMemory::last_request());
             finish_report()
         } else {
             drop(payload);
@@ -109,10 +130,10 @@ pub unsafe fn tolerate<T>(code: PgSqlErrorCode, call: impl FnOnce() -> T) -> Opt
 /// The message must be in the server's encoding.
 pub fn raise(code: PgSqlErrorCode, message: impl Into<Vec<u8>>, detail: &CStr) -> ! {
     let message = CString::new(message).expect("a message has no NUL");
-    // SAFETY: we are under a guard.
-    guard(|| unsafe {
+    // SAFETY: the message is owned outside the guard.
+    guard(|_| unsafe {
         start_report(code, &message);
-        unguarded::errdetail_internal(c"%s".as_ptr(), detail.as_ptr());
+        errdetail_internal(c"%s".as_ptr(), detail.as_ptr());
         finish_report()
     })
 }
@@ -122,9 +143,9 @@ pub fn raise(code: PgSqlErrorCode, message: impl Into<Vec<u8>>, detail: &CStr) -
 unsafe fn start_report(code: PgSqlErrorCode, message: &CStr) {
     // SAFETY: this is what `ereport` does. It uses the memory that the server keeps for errors.
     unsafe {
-        unguarded::errstart(pg_sys::PGERROR as i32, std::ptr::null());
-        unguarded::errcode(code as i32);
-        unguarded::errmsg_internal(c"%s".as_ptr(), message.as_ptr());
+        errstart(pg_sys::PGERROR as i32, std::ptr::null());
+        errcode(code as i32);
+        errmsg_internal(c"%s".as_ptr(), message.as_ptr());
     }
 }
 
@@ -132,7 +153,7 @@ unsafe fn start_report(code: PgSqlErrorCode, message: &CStr) {
 /// As for `start_report`.
 unsafe fn finish_report() -> ! {
     // SAFETY: the strings are static.
-    unsafe { unguarded::errfinish(c"error.rs".as_ptr(), line!() as i32, c"pg_winnow".as_ptr()) };
+    unsafe { errfinish(c"error.rs".as_ptr(), line!() as i32, c"pg_winnow".as_ptr()) };
     unreachable!("an error does not return")
 }
 

@@ -1,43 +1,46 @@
-//! Everything that touches PostgreSQL. Operators see only [`operator`] and [`settings`].
+//! Sound wrappers of PostgreSQL's structures and functions, its errors and settings, and every version difference.
+//!
+//! All of it rests on one fact: a backend has one thread, and this library starts no other.
 
-mod activation;
-mod allocator;
-mod compat;
-mod equality;
-mod error;
-mod exec;
-mod functions;
-mod node;
-pub mod operator;
-mod plan;
-mod reason;
-mod registry;
+#[macro_use]
+mod handle;
+
+pub mod allocator;
+pub mod compat;
+pub mod error;
+pub mod executor;
+mod fields;
+pub mod globals;
+mod list;
+mod relids;
+mod scoped;
 pub mod settings;
-mod spec;
-mod statistics;
-mod sys;
-#[cfg(any(test, feature = "pg_test"))]
-#[allow(clippy::module_inception, reason = "pgrx wants its tests in a schema of this name")]
-mod tests;
-mod unguarded;
-mod walk;
+pub mod sys;
+pub mod unguarded;
+pub mod walk;
 
-/// A value in a static. A thread-local that has a destructor would allocate at its first use, and abort if it could not.
-#[repr(transparent)]
-struct Static<T>(T);
+pub use fields::with_relation;
+pub use handle::{Handle, Pg, Slot, Tree, make};
+pub use list::List;
+pub use relids::Relids;
+pub use scoped::{Scoped, Static};
 
-// SAFETY: a backend has one thread.
-unsafe impl<T> Sync for Static<T> {}
+use pgrx::pg_sys::{JoinPathExtraData, JoinType, PlannerInfo, RelOptInfo, UpperRelationKind};
 
-/// Hooks the operators into this process. It reads no catalog, since a parallel worker calls it very early.
-pub fn install(operators: &'static [&'static dyn operator::Operator]) {
-    error::note_panics();
-    allocator::unwind_on_failure();
-    error::entry(|| {
-        settings::define();
-        registry::register(operators);
-        activation::watch();
-        statistics::reserve();
-        plan::install_hooks();
-    });
+/// A relation for which the planner has just made its own paths, with the arguments of the hook that it calls then.
+#[derive(Clone, Copy)]
+pub enum PathSite<'a> {
+    Join(JoinCall<'a>),
+    Upper { root: Pg<'a, PlannerInfo>, stage: UpperRelationKind::Type, relation: Pg<'a, RelOptInfo> },
+}
+
+/// The arguments of `set_join_pathlist_hook`.
+#[derive(Clone, Copy)]
+pub struct JoinCall<'a> {
+    pub root: Pg<'a, PlannerInfo>,
+    pub joined: Pg<'a, RelOptInfo>,
+    /// The outer and the inner relation.
+    pub sides: [Pg<'a, RelOptInfo>; 2],
+    pub join_type: JoinType::Type,
+    pub extra: Pg<'a, JoinPathExtraData>,
 }

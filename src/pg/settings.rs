@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicBool, AtomicI32};
 use pgrx::pg_sys;
 
 use super::error::entry;
-use super::reason::{Reason, require};
 use super::sys;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,8 +59,8 @@ impl Switch {
         self.is_on.load(Relaxed)
     }
 
-    pub fn require(&self) -> Result<(), Reason> {
-        require(self.get(), Reason::Switch(self.name))
+    pub fn name(&self) -> &'static CStr {
+        self.name
     }
 }
 
@@ -114,9 +113,12 @@ pub fn is_forced() -> bool {
 }
 
 /// Makes prepared statements follow a change.
+///
+/// # Safety
+/// Only the server may call it.
 unsafe extern "C-unwind" fn replan<T>(_value: T, _extra: *mut c_void) {
-    // SAFETY: this only marks this backend's cached plans invalid.
-    entry(|| unsafe { sys::ResetPlanCache() });
+    // SAFETY: the server is the caller. This only marks the backend's cached plans invalid.
+    unsafe { entry(|| sys::ResetPlanCache()) };
 }
 
 pub fn define() {

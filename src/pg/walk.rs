@@ -5,30 +5,29 @@
 
 use std::ffi::c_void;
 
-use pgrx::pg_sys::{self, Node};
+use pgrx::pg_sys::{Node, NodeTag, Oid, TargetEntry};
 
-use super::compat;
 use super::error::{check_interrupts, entry};
-use super::node::{Pg, pointers};
+use super::{List, Pg, Tree, compat, sys};
 
 /// The nodes that a search has yet to visit.
-pub struct Walk(Vec<Pg<Node>>);
+pub struct Walk<'a>(Vec<Pg<'a, Node>>);
 
-impl Walk {
-    /// Visits this tree next, unless it is null.
-    pub fn visit(&mut self, tree: *mut impl Sized) {
-        self.0.extend(Pg::maybe(tree.cast()));
+impl<'a> Walk<'a> {
+    /// Visits this tree next, if there is one.
+    pub fn visit(&mut self, tree: impl Tree<'a>) {
+        self.0.extend(tree.tree());
     }
 
     /// Visits the direct children of an expression or a query next, from left to right.
-    pub fn descend(&mut self, node: Pg<Node>) {
-        use pg_sys::NodeTag::*;
+    pub fn descend(&mut self, node: Pg<'a, Node>) {
+        use NodeTag::*;
         let first = self.0.len();
         match node.tag() {
             // These are most nodes, and a call into the server and back costs more than visiting them.
             T_Var | T_Const | T_Param | T_RangeTblRef => return,
-            T_List => pointers::<Node>(node.raw().cast()).for_each(|item| self.visit(item)),
-            T_TargetEntry => self.visit(node.view::<pg_sys::TargetEntry>().expr),
+            T_List => self.0.extend(List::of(node).entries().flatten()),
+            T_TargetEntry => self.visit(slot!(node.to::<TargetEntry>(), expr).get()),
             // SAFETY: the callback gets the context that it expects.
             _ => unsafe { compat::walk_children(node, note_child, std::ptr::from_mut(self).cast()) },
         }
@@ -36,15 +35,17 @@ impl Walk {
     }
 }
 
+/// # Safety
+/// Only the server's walkers may call it, with a `Walk` as the context.
 unsafe extern "C-unwind" fn note_child(child: *mut Node, walk: *mut c_void) -> bool {
-    // SAFETY: `descend` passes its walk as the context.
-    entry(|| unsafe { (*walk.cast::<Walk>()).visit(child) });
+    // SAFETY: the child is part of the tree that is being walked.
+    unsafe { entry(|| (*walk.cast::<Walk>()).visit(Pg::maybe(child))) };
     false
 }
 
 /// Calls `step` for the top of the tree, and for each node that it asks to visit, until it returns true.
-pub fn search(tree: *mut impl Sized, mut step: impl FnMut(Pg<Node>, &mut Walk) -> bool) -> bool {
-    let (mut next, mut walk) = (Pg::maybe(tree.cast()), Walk(Vec::new()));
+pub fn search<'a>(tree: impl Tree<'a>, mut step: impl FnMut(Pg<'a, Node>, &mut Walk<'a>) -> bool) -> bool {
+    let (mut next, mut walk) = (tree.tree(), Walk(Vec::new()));
     while let Some(node) = next {
         check_interrupts();
         if step(node, &mut walk) {
@@ -56,7 +57,7 @@ pub fn search(tree: *mut impl Sized, mut step: impl FnMut(Pg<Node>, &mut Walk) -
 }
 
 /// Whether the test holds for a node of the tree, subqueries included.
-pub fn any_node(tree: *mut impl Sized, test: &mut dyn FnMut(Pg<Node>) -> bool) -> bool {
+pub fn any_node<'a>(tree: impl Tree<'a>, mut test: impl FnMut(Pg<'a, Node>) -> bool) -> bool {
     search(tree, |node, walk| {
         let holds = test(node);
         if !holds {
@@ -66,21 +67,43 @@ pub fn any_node(tree: *mut impl Sized, test: &mut dyn FnMut(Pg<Node>) -> bool) -
     })
 }
 
-pub fn each_node(tree: *mut impl Sized, mut visit: impl FnMut(Pg<Node>)) {
-    any_node(tree, &mut |node| {
+pub fn each_node<'a>(tree: impl Tree<'a>, mut visit: impl FnMut(Pg<'a, Node>)) {
+    any_node(tree, |node| {
         visit(node);
         false
     });
 }
 
-/// A copy of an expression, with the nodes replaced for which `replace` gives another. Subqueries are shared.
-pub fn substitute<T>(tree: *mut T, replace: &mut dyn FnMut(Pg<Node>) -> Option<*mut Node>) -> *mut T {
-    enum Step {
-        Enter(Pg<Node>),
-        /// The copies of the node's children are in `done` from this index on.
-        Assemble(Pg<Node>, usize),
+/// Whether the node itself calls a function that passes the test.
+pub fn calls(node: Pg<Node>, mut test: &dyn Fn(Oid) -> bool) -> bool {
+    /// # Safety
+    /// Only the server may call it, with the test as the context.
+    unsafe extern "C-unwind" fn check(function: Oid, test: *mut c_void) -> bool {
+        // SAFETY: the caller vouches for it.
+        unsafe { entry(|| (*test.cast::<&dyn Fn(Oid) -> bool>())(function)) }
     }
-    let (mut pending, mut done) = (Vec::from_iter(Pg::maybe(tree.cast()).map(Step::Enter)), Vec::new());
+    use NodeTag::*;
+    // These are most nodes, and not worth a call into the server.
+    let is_plain =
+        matches!(node.tag(), T_Var | T_Const | T_Param | T_List | T_TargetEntry | T_RangeTblRef | T_FromExpr);
+    // SAFETY: the test outlives the call.
+    !is_plain && unsafe { sys::check_functions_in_node(node.raw(), Some(check), (&raw mut test).cast()) }
+}
+
+/// A copy of an expression, with the nodes replaced for which `replace` gives another. Subqueries are shared.
+///
+/// # Safety
+/// Each replacement must be able to stand where its original does.
+pub unsafe fn substitute<'a>(
+    tree: impl Tree<'a>,
+    mut replace: impl FnMut(Pg<'a, Node>) -> Option<Pg<'a, Node>>,
+) -> Option<Pg<'a, Node>> {
+    enum Step<'a> {
+        Enter(Pg<'a, Node>),
+        /// The copies of the node's children are in `done` from this index on.
+        Assemble(Pg<'a, Node>, usize),
+    }
+    let (mut pending, mut done) = (Vec::from_iter(tree.tree().map(Step::Enter)), Vec::new());
     while let Some(step) = pending.pop() {
         check_interrupts();
         match step {
@@ -91,7 +114,7 @@ pub fn substitute<T>(tree: *mut T, replace: &mut dyn FnMut(Pg<Node>) -> Option<*
                     let first = pending.len();
                     copy_node(node, &mut |child| {
                         pending.push(Step::Enter(child));
-                        child.raw()
+                        child
                     });
                     pending[first..].reverse();
                 }
@@ -104,17 +127,19 @@ pub fn substitute<T>(tree: *mut T, replace: &mut dyn FnMut(Pg<Node>) -> Option<*
             }
         }
     }
-    done.pop().map_or(tree, |copy| copy.cast())
+    done.pop()
 }
 
-type NewChild<'a> = &'a mut dyn FnMut(Pg<Node>) -> *mut Node;
+type NewChild<'f, 'a> = &'f mut dyn FnMut(Pg<'a, Node>) -> Pg<'a, Node>;
 
 /// A copy of one node, with what `new_child` gives for each of its direct children.
-fn copy_node(node: Pg<Node>, mut new_child: NewChild) -> *mut Node {
+fn copy_node<'a>(node: Pg<'a, Node>, mut new_child: NewChild<'_, 'a>) -> Pg<'a, Node> {
+    /// # Safety
+    /// Only the server's mutator may call it, with a `NewChild` as the context.
     unsafe extern "C-unwind" fn ask(child: *mut Node, new_child: *mut c_void) -> *mut Node {
-        // SAFETY: `copy_node` passes its callback as the context.
-        entry(|| Pg::maybe(child).map_or(child, |child| unsafe { (*new_child.cast::<NewChild>())(child) }))
+        // SAFETY: the child is part of the tree that is being copied.
+        unsafe { entry(|| Pg::maybe(child).map_or(child, |child| (*new_child.cast::<NewChild>())(child).raw())) }
     }
-    // SAFETY: the node is an expression or a list of them, and the callback gets the context that it expects.
+    // SAFETY: the callback gets the context that it expects, and the caller of `substitute` vouches for the children.
     unsafe { compat::mutate_children(node, ask, (&raw mut new_child).cast()) }
 }

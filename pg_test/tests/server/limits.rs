@@ -30,14 +30,25 @@ fn a_long_chain_of_set_operations_takes_several_nodes() {
 }
 
 #[test]
-fn deep_nesting_gives_an_answer_or_the_stack_depth_error() {
+fn a_query_may_be_as_deep_as_stock_allows() {
     let (_server, mut session) = with_tables();
-    session.run("CREATE TABLE few AS SELECT id FROM a WHERE id < 9; SET statement_timeout = '60s'");
-    for (test, depth) in [("id NOT IN", 60), ("id = 1 OR id IN", 60), ("id NOT IN", 1500)] {
-        let query =
-            format!("{}TABLE few{}", format!("SELECT id FROM few WHERE {test} (").repeat(depth), ")".repeat(depth));
-        let (stock, ours) = (session.answer_in("off", &query), session.answer_in("force", &query));
-        assert!(ours == stock || (depth > 60 && ours.code() == "54001"), "{}", ours.summary());
+    session.run("CREATE TABLE few AS SELECT id FROM a WHERE id < 9; ANALYZE few; SET statement_timeout = '60s'");
+    // A smaller stack keeps the search for stock's limit short.
+    session.run("SET max_stack_depth = '600kB'; SET join_collapse_limit = 1");
+    for (before, after) in [
+        ("SELECT id FROM few WHERE id NOT IN (", ")"),
+        ("SELECT id FROM few WHERE id = 1 OR id IN (", ")"),
+        ("SELECT id FROM few JOIN (", " OFFSET 0) s USING (id)"),
+        ("TABLE few EXCEPT (", ")"),
+    ] {
+        let query = |depth: usize| format!("{}TABLE few{}", before.repeat(depth), after.repeat(depth));
+        assert!(!session.explain("force", "COSTS", &query(20)).names().is_empty(), "{before}");
+        let depths: Vec<usize> = (1..30).map(|step| 50 * step).collect();
+        let taken = depths.partition_point(|&depth| session.answer_in("off", &query(depth)).code() == "00000");
+        for depth in [20, 60, depths[taken - 1] * 9 / 10] {
+            let query = query(depth);
+            assert_eq!(session.answer_in("force", &query), session.answer_in("off", &query), "{depth} times {before}");
+        }
     }
 }
 

@@ -26,9 +26,9 @@ fn a_chain_is_one_node_in_every_setting() {
     let (_server, mut session) = with_tables();
     for (operator, node) in [("INTERSECT", "WinnowIntersect"), ("EXCEPT", "WinnowExcept")] {
         for all in ["", "ALL"] {
-            let arms =
+            let inputs =
                 ["SELECT t, j FROM a", "SELECT t, j FROM b", "SELECT 'w' || g, 2 FROM generate_series(1, 9000) g"];
-            let query = arms.join(&format!(" {operator} {all} "));
+            let query = inputs.join(&format!(" {operator} {all} "));
             session.in_every_setting(|session, is_parallel, _| {
                 assert_eq!(session.check(node, &query).names(), [name(node, is_parallel)])
             });

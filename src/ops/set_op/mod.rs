@@ -4,32 +4,65 @@
 //!
 //! Left to stock: types that cannot be hashed, volatile functions, row locks, and more than 64 columns.
 
+mod input;
+mod paths;
+
 use std::ffi::CStr;
 
-use winnow_engine::Kind;
+use pgrx::pg_sys::{CustomScan, UpperRelationKind};
+use serde::{Deserialize, Serialize};
 
-use crate::pg::operator::{Operator, Proposal, Reason, SetOperation};
-use crate::pg::settings::ENABLE_SET_OPS;
+use crate::build_probe::{BuildProbe, Spec, scan_tuple};
+use crate::node::explain::Printer;
+use crate::node::path::Offers;
+use crate::node::plan::{NewPlan, spec_of};
+use crate::node::{Execution, Operator, Started};
+use crate::pg::{PathSite, Pg};
 
 const INTERSECT: &CStr = c"WinnowIntersect";
 const EXCEPT: &CStr = c"WinnowExcept";
 
 pub struct SetOp;
 
+#[derive(Serialize, Deserialize)]
+struct SetOpSpec {
+    /// As EXPLAIN shows it for stock's SetOp.
+    command: String,
+    /// The range table index of the leftmost input.
+    leftmost: i32,
+}
+
+fn specs(scan: Pg<CustomScan>) -> (Spec, SetOpSpec) {
+    spec_of(scan)
+}
+
 impl Operator for SetOp {
     fn node_names(&self) -> &'static [&'static CStr] {
         &[INTERSECT, EXCEPT]
     }
 
-    fn plan_set_operation(&self, operation: &SetOperation) -> Result<Proposal, Reason> {
-        ENABLE_SET_OPS.require()?;
-        // The result is taken from the hashed input, and 1.0 must not come out as 1.00.
-        let hashed = if operation.equal_rows_are_identical { operation.smallest_input() } else { 0 };
-        Ok(match (operation.is_intersect, operation.is_all) {
-            (true, false) => Proposal::new(INTERSECT, Kind::Intersect, hashed).labelled("Intersect"),
-            (true, true) => Proposal::new(INTERSECT, Kind::IntersectAll, hashed).labelled("Intersect All"),
-            (false, false) => Proposal::new(EXCEPT, Kind::Except, 0).labelled("Except"),
-            (false, true) => Proposal::new(EXCEPT, Kind::ExceptAll, 0).labelled("Except All"),
-        })
+    fn offer_paths<'a>(&self, site: PathSite<'a>, offers: &mut Offers<'a>) {
+        if let PathSite::Upper { root, stage: UpperRelationKind::UPPERREL_SETOP, relation } = site {
+            paths::offer_paths(root, relation, offers);
+        }
+    }
+
+    fn complete_plan(&self, plan: NewPlan) {
+        scan_tuple::describe_set_operation(plan);
+    }
+
+    fn after_planning(&self, scan: Pg<CustomScan>) {
+        let (spec, own) = specs(scan);
+        scan_tuple::name_set_operation(scan, spec.keys.len(), own.leftmost);
+    }
+
+    fn begin<'e>(&self, node: &Started<'e>) -> Box<dyn Execution<'e> + 'e> {
+        Box::new(BuildProbe::new(node, specs(node.scan()).0))
+    }
+
+    fn explain<'a>(&self, scan: Pg<'a, CustomScan>, printer: &Printer<'a>) {
+        let (spec, own) = specs(scan);
+        printer.text(c"Command", &own.command);
+        printer.number(c"Hashed Input", None, spec.build_child as u64 + 1);
     }
 }

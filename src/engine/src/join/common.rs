@@ -1,22 +1,21 @@
-//! The memory that a team has in common: the merged bitmap or grid, the filters and the directory.
+//! The memory that participants have in common: the merged bitmap or perfect hash table, the filters and the directory.
 
-use crate::bitmap::Range;
-use crate::board::MOST_PIECES;
-use crate::env::Env;
-use crate::grid;
-use crate::row::Row;
-use crate::table::{BUCKET_WORDS, ROOMY, Region, TIGHT, buckets_for};
+use super::env::Env;
+use super::perfect_hash;
+use super::shared::MAX_PIECES;
+use crate::hash::{BUCKET_WORDS, ROOMY, Range, Region, TIGHT, buckets_for};
+use crate::rows::Row;
 
-/// A directory with more rows leaves the cache, and gets a filter of a byte for each row, which does not.
+/// With more rows the directory outgrows the cache, so a Bloom filter of a byte a row is put in front of it.
 const FILTERED_ROWS: usize = 1 << 16;
 /// A piece of the directory is worth a slab of its own at 4 MB, or at this share of a smaller budget.
-const LEAST_PIECE_WORDS: usize = 1 << 19;
-const LEAST_PIECE_SHARE: usize = 8;
+const MIN_PIECE_WORDS: usize = 1 << 19;
+const MIN_PIECE_SHARE: usize = 8;
 
-/// Sizes are in words. Every participant works out the same from the board.
+/// Sizes are in words. Every participant works out the same from the shared state.
 pub struct Common {
-    /// The bitmap or the grid.
-    pub dense: usize,
+    /// The bitmap or the perfect hash table.
+    pub direct_mapped: usize,
     pub filter: usize,
     /// For each partition in memory.
     pub table_filter: usize,
@@ -34,17 +33,17 @@ impl Common {
     fn with_load(env: &Env, rows: &[usize], rows_per_bucket: usize) -> Self {
         // A lone participant's own bitmap and filter are already complete.
         let merges = !env.is_alone();
-        let bitmap = if merges { Range::unpack(env.shared().dense_range.get()).words() } else { 0 };
+        let bitmap = if merges { Range::unpack(env.shared().bitmap_range.get()).words() } else { 0 };
         let has_filter = merges && env.plan.bloom_filter && env.has_spilled();
         let all_rows: usize = rows.iter().sum();
         let filters_table = env.plan.bloom_filter && rows_per_bucket == ROOMY && all_rows >= FILTERED_ROWS;
-        let pieces = all_rows / TIGHT * BUCKET_WORDS / LEAST_PIECE_WORDS.min(env.plan.budget.room / LEAST_PIECE_SHARE);
+        let pieces = all_rows / TIGHT * BUCKET_WORDS / MIN_PIECE_WORDS.min(env.budget.room / MIN_PIECE_SHARE);
         Self {
-            dense: grid::agreed(env).map_or(bitmap, |extent| extent.words()),
-            filter: if has_filter { env.plan.budget.filter() } else { 0 },
+            direct_mapped: perfect_hash::agreed(env).map_or(bitmap, |extent| extent.words()),
+            filter: if has_filter { env.budget.filter() } else { 0 },
             table_filter: if filters_table { all_rows / rows.len() / 8 + 1 } else { 0 },
             buckets: rows.iter().map(|&rows| buckets_for(rows, rows_per_bucket)).collect(),
-            pieces: pieces.clamp(1, env.board.seats().min(MOST_PIECES)),
+            pieces: pieces.clamp(1, env.state.participants().min(MAX_PIECES)),
         }
     }
 
@@ -63,32 +62,34 @@ impl Common {
     }
 
     fn before_directory(&self, piece: usize) -> usize {
-        if piece == 0 { self.dense + self.filter + self.table_filter * self.buckets.len() } else { 0 }
+        if piece == 0 { self.direct_mapped + self.filter + self.table_filter * self.buckets.len() } else { 0 }
     }
 
     /// The Size phase. If there is no shared memory left, everything goes to disk.
     pub fn allocate(env: &mut Env) {
         let (shared, common) = (env.shared(), Self::new(env));
-        // Sizes that were worked out during another participant's failure are of no use.
+        // A participant that fails to allocate evicts everything, which makes the sizes in `common` wrong.
         while !shared.lacks_directory.is_set() {
             let piece = shared.next_to_allocate.add(1) as usize;
             if piece >= common.pieces {
                 return;
             }
-            if let Some(slab) = env.host.allocate_shared(common.words_of(piece)) {
-                env.seat.hold(common.words_of(piece));
-                let merged = if piece == 0 { common.dense + common.filter } else { 0 };
-                env.host.expect_writes(slab.base, merged);
-                Row::at(slab.base).words_mut(merged).fill(0);
+            if let Some(slab) = env.allocate_shared(common.words_of(piece)) {
+                let merged = if piece == 0 { common.direct_mapped + common.filter } else { 0 };
+                // SAFETY: these are the first words of the new slab.
+                unsafe { env.expect_writes(slab.base, merged) };
+                // SAFETY: as above, and nobody knows of the slab yet.
+                unsafe { Row::at(slab.base).words_mut(merged).fill(0) };
                 shared.pieces[piece].set(slab.number.into());
             } else {
                 shared.lacks_directory.set(1);
-                shared.evicted.set(env.plan.budget.partitions as u64);
+                shared.evicted.set(env.budget.partitions as u64);
             }
         }
     }
 
-    /// For use after the Size phase. The row is the start of the bitmap or grid, which the filters follow.
+    /// For use after the Size phase.
+    /// The row is the start of the bitmap or perfect hash table, which the filters follow.
     pub fn find(env: &Env, slabs: &[*mut u64]) -> Option<(Self, Row)> {
         (!env.shared().lacks_directory.is_set()).then(|| (Self::new(env), start_of(env, slabs, 0)))
     }
@@ -109,5 +110,5 @@ fn start_of(env: &Env, slabs: &[*mut u64], piece: usize) -> Row {
 }
 
 pub fn resident_rows(env: &Env, list: usize) -> usize {
-    env.board.shares(list).map(|share| share.resident_rows.get() as usize).sum()
+    env.state.shares(list).map(|share| share.resident_rows.get() as usize).sum()
 }

@@ -4,15 +4,13 @@
 //! the table. One that does not is divided again while that helps. What cannot
 //! be divided, such as one hot key, takes a pass for each part that fits.
 
+use super::env::Env;
+use super::kind::Side;
 use super::matcher::Roles;
+use super::output::Output;
 use super::pass::{Arena, Passes, words_to_store};
-use crate::batch::Output;
-use crate::env::Env;
-use crate::kind::Side;
-use crate::partition::Partitions;
-use crate::pool::Pool;
-use crate::spill::{Chain, Scan};
-use crate::stats::Counter;
+use crate::runtime::Counter;
+use crate::storage::{Chain, Division, Scan, is_skewed};
 
 /// Each level uses up a byte of the hash, and the table needs the low half.
 const LAST_LEVEL: u32 = 3;
@@ -41,17 +39,20 @@ pub struct Grace {
 }
 
 impl Grace {
-    pub fn new(env: &Env) -> Self {
+    /// # Safety
+    /// The last Probe phase must have ended. Nothing else may use the host's memory from now on.
+    pub unsafe fn new(env: &Env) -> Self {
         Self {
             tasks: Vec::new(),
             arena: Arena::default(),
             passes: Passes::new(env.plan),
-            file_start: env.seat.file_end,
+            file_start: env.participant.file.end,
         }
     }
 
     pub fn advance(&mut self, env: &mut Env, output: &mut Output) -> bool {
-        while !self.passes.advance(env, &mut self.arena, output) {
+        // SAFETY: the arena serves `divide` only between partitions, and `new` was promised the host's memory.
+        while !unsafe { self.passes.advance(env, &mut self.arena, output) } {
             match self.tasks.pop().or_else(|| self.claim(env)) {
                 Some(task) => self.start(env, task),
                 None => return false,
@@ -61,10 +62,10 @@ impl Grace {
     }
 
     fn claim(&mut self, env: &mut Env) -> Option<Task> {
-        env.seat.file_end = self.file_start;
+        env.participant.file.end = self.file_start;
         let list = env.resident() + env.shared().next_to_join.add(1) as usize;
-        (list < env.plan.budget.partitions)
-            .then(|| Task { chains: [Side::Build, Side::Probe].map(|side| env.board.chains(list, side)), level: 0 })
+        (list < env.budget.partitions)
+            .then(|| Task { chains: [Side::Build, Side::Probe].map(|side| env.state.chains(list, side)), level: 0 })
     }
 
     fn start(&mut self, env: &mut Env, task: Task) {
@@ -86,38 +87,38 @@ impl Grace {
         if needed > room && task.level < LAST_LEVEL {
             return self.divide(env, task, needed.div_ceil(room));
         }
-        if needed > room && !plan.has_recheck() && (kind.settles_probe_row_once() || kind.settles_build_row_once()) {
-            // Rows that are streamed drop out at their first match, which keeps a hot key linear.
+        if needed > room
+            && !plan.needs_confirmation()
+            && (kind.settles_probe_row_once() || kind.settles_build_row_once())
+        {
+            // Stream the side that one match settles.
+            // Its rows drop out of later passes, so a hot key takes linear time.
             swaps = kind.settles_build_row_once();
         }
         env.count(Counter::SideSwaps, swaps.into());
-        self.passes.start(plan, swaps, task.chains);
+        // SAFETY: a task's chains were published in the Flush and Probe phases, or written by `divide`.
+        unsafe { self.passes.start(plan, swaps, task.chains) };
     }
 
-    fn divide(&mut self, env: &mut Env, task: Task, least_parts: usize) {
+    fn divide(&mut self, env: &mut Env, task: Task, min_parts: usize) {
         let plan = env.plan;
-        let parts = (2 * least_parts).next_power_of_two().min(plan.budget.partitions);
+        let parts = (2 * min_parts).next_power_of_two().min(plan.budget.partitions);
         let level = task.level + 1;
         env.count(Counter::Repartitions, 1);
         let mut children: Vec<Task> = (0..parts).map(|_| Task { chains: Default::default(), level }).collect();
-        let (mut rows, mut hashes) = (Vec::new(), Vec::new());
+        let division = Division { parts, level };
         for side in [Side::Build, Side::Probe] {
             let layout = &plan.layouts(side).keyed;
-            let buffers = parts * plan.budget.block;
-            let pool = Pool::within(plan.budget.block, self.arena.with_words(env, buffers), buffers);
-            let mut partitions = Partitions::new(parts, 0, pool);
-            let mut scan = Scan::new(Vec::new(), task.chains[side as usize].clone());
-            while scan.next_rows(env, layout, &mut rows) {
-                if scan.input != partitions.input {
-                    partitions.flush(env);
-                    partitions.input = scan.input;
-                }
-                plan.hasher.keys(&layout.key, &rows, layout.state, &mut hashes);
-                partitions.scatter(env, layout, &rows, &hashes, level);
-            }
-            partitions.flush(env);
-            for (list, child) in children.iter_mut().enumerate() {
-                child.chains[side as usize].push(partitions.chain(list));
+            let words = division.buffer_words(env);
+            // SAFETY: no pass is under way.
+            let buffers = unsafe { self.arena.with_words(env, words) };
+            let scan = Scan::new(Vec::new(), task.chains[side as usize].clone());
+            // SAFETY: the chains have this side's rows in this layout, and the buffers are the arena's.
+            let spools = unsafe {
+                division.run(env, layout, scan, buffers, |rows, hashes| plan.hasher.keys(layout, rows, hashes))
+            };
+            for (child, mut spool) in children.iter_mut().zip(spools) {
+                child.chains[side as usize].push(spool.seal(env));
             }
         }
         let stored_rows = |task: &Task| match plan.spec.kind.mirrored() {
@@ -125,7 +126,7 @@ impl Grace {
             None => task.rows(Side::Build),
         };
         for mut child in children {
-            if stored_rows(&child) > stored_rows(&task) / 8 * 7 {
+            if is_skewed(stored_rows(&child), stored_rows(&task)) {
                 child.level = LAST_LEVEL;
             }
             self.tasks.push(child);

@@ -5,49 +5,67 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::tally;
-use crate::batch::{Batch, Output, select};
-use crate::env::Env;
-use crate::key::prefetch;
-use crate::kind::{Keep, Kind, Side};
-use crate::plan::{Plan, is_linked};
-use crate::row::{Address, Layout, Row};
-use crate::table::{Hit, Lookup, Table};
+use super::counts;
+use super::env::Env;
+use super::kind::{Keep, Kind, Side};
+use super::output::Output;
+use super::plan::{Plan, is_linked};
+use crate::hash::{Hit, Lookup, Table};
+use crate::rows::{Address, Batch, Layout, Row, prefetch, select};
 
 const MATCHED: u64 = 1 << 63;
 
-pub fn is_marked(row: Row) -> bool {
-    row.state(0).load(Relaxed) & MATCHED != 0
+/// # Safety
+/// The row must be a live linked row.
+pub unsafe fn is_marked(row: Row) -> bool {
+    // SAFETY: the caller vouches for it.
+    unsafe { row.state(0).load(Relaxed) & MATCHED != 0 }
 }
 
 /// True for exactly one caller, however many race.
-fn mark(row: Row) -> bool {
-    !is_marked(row) && row.state(0).fetch_or(MATCHED, Relaxed) & MATCHED == 0
+///
+/// # Safety
+/// The row must be a live linked row.
+unsafe fn mark(row: Row) -> bool {
+    // SAFETY: the caller vouches for it.
+    unsafe { !is_marked(row) && row.state(0).fetch_or(MATCHED, Relaxed) & MATCHED == 0 }
 }
 
-fn link_of(row: Row) -> Address {
-    Address(row.state(0).load(Relaxed) & !MATCHED)
+/// # Safety
+/// The row must be a live linked row.
+unsafe fn link_of(row: Row) -> Address {
+    // SAFETY: the caller vouches for it.
+    unsafe { Address(row.state(0).load(Relaxed) & !MATCHED) }
 }
 
+/// # Safety
+/// The row must be a live linked row of the table.
 #[inline]
-pub fn next_in_chain(row: Row, table: &Table) -> Row {
-    let link = link_of(row);
+pub unsafe fn next_in_chain(row: Row, table: &Table) -> Row {
+    // SAFETY: the caller vouches for it.
+    let link = unsafe { link_of(row) };
     if link == Address::NONE { Row::NONE } else { link.resolve(&table.slabs) }
 }
 
 /// Like `next_in_chain`, but it unlinks marked rows so that later probes need not pass them.
 /// Racing participants may undo each other's shortening, but no link ever skips an unmarked row.
+///
+/// # Safety
+/// The row must be a live linked row of the table.
 #[inline]
-fn next_unmarked(row: Row, table: &Table) -> Row {
-    let first = link_of(row);
-    let mut link = first;
-    while link != Address::NONE && is_marked(link.resolve(&table.slabs)) {
-        link = link_of(link.resolve(&table.slabs));
+unsafe fn next_unmarked(row: Row, table: &Table) -> Row {
+    // SAFETY: the caller vouches for the row, and a link leads to another row of the table.
+    unsafe {
+        let first = link_of(row);
+        let mut link = first;
+        while link != Address::NONE && is_marked(link.resolve(&table.slabs)) {
+            link = link_of(link.resolve(&table.slabs));
+        }
+        if link != first {
+            let _ = row.state(0).fetch_update(Relaxed, Relaxed, |word| Some(word & MATCHED | link.0));
+        }
+        if link == Address::NONE { Row::NONE } else { link.resolve(&table.slabs) }
     }
-    if link != first {
-        let _ = row.state(0).fetch_update(Relaxed, Relaxed, |word| Some(word & MATCHED | link.0));
-    }
-    if link == Address::NONE { Row::NONE } else { link.resolve(&table.slabs) }
 }
 
 /// Which side is in the table. `kind` calls that the build side.
@@ -65,7 +83,7 @@ impl<'a> Roles<'a> {
             Some(mirrored) => (mirrored, Side::Probe, &plan.linked_probe),
             None => (plan.spec.kind, Side::Build, &plan.layouts(Side::Build).keyed),
         };
-        Self { kind, stored_side, stored, is_linked: is_linked(kind, plan.spec.recheck) }
+        Self { kind, stored_side, stored, is_linked: is_linked(kind, plan.spec.check) }
     }
 }
 
@@ -93,16 +111,23 @@ pub struct Matcher {
 
 impl Matcher {
     /// Call this after each lookup.
-    pub fn begin(&mut self, plan: &Plan, roles: Roles) {
+    ///
+    /// # Safety
+    /// The hits must be live rows of the table, in the layout of `roles`.
+    pub unsafe fn begin(&mut self, plan: &Plan, roles: Roles) {
         self.run = 1;
-        if roles.kind.settles_build_row_once() && !plan.has_recheck() {
-            // Whoever marked the head of a chain marks the rest.
-            select(&mut self.lookup.hits, |hit| !is_marked(hit.row));
+        if roles.kind.settles_build_row_once() && !plan.needs_confirmation() {
+            // The participant that marked the head of a chain also marks the rest, so the chain can be skipped.
+            // SAFETY: such a kind has linked rows.
+            select(&mut self.lookup.hits, |hit| !unsafe { is_marked(hit.row) });
         }
     }
 
     /// Works until it has pairs to return, or, returning false, until the batch is done.
-    pub fn advance(
+    ///
+    /// # Safety
+    /// The hits must be live rows of the table, in the layout of `roles`. The streamed batch must be valid.
+    pub unsafe fn advance(
         &mut self,
         env: &mut Env,
         table: &Table,
@@ -112,20 +137,25 @@ impl Matcher {
     ) -> bool {
         let (plan, kind) = (env.plan, roles.kind);
         while !self.lookup.hits.is_empty() {
-            env.host.check_interrupts();
-            self.next_round(plan, table, roles);
+            env.check_interrupts();
+            // SAFETY: the caller vouches for it.
+            unsafe { self.next_round(plan, table, roles) };
             output.len = 0;
-            if plan.has_recheck() && !self.pairs.is_empty() {
-                self.fill(plan, roles, stream.batch, output);
+            if plan.needs_confirmation() && !self.pairs.is_empty() {
+                // SAFETY: the pairs come from the hits and their chains.
+                unsafe { self.fill(plan, roles, stream.batch, output) };
                 self.passed.resize(self.pairs.len(), false);
-                env.host.recheck(output, &mut self.passed);
+                // SAFETY: the rows are stored ones, or of the current batch.
+                unsafe { env.inputs.confirm(output, &mut self.passed) };
                 let mut passed = self.passed.iter();
                 select(&mut self.pairs, |_| passed.next() == Some(&true));
             }
-            self.apply(env, kind, stream.input, stream.matched);
+            // SAFETY: as for `fill`.
+            unsafe { self.apply(env, kind, stream.input, stream.matched) };
             if kind.returns_pairs() && !self.pairs.is_empty() {
                 if output.len != self.pairs.len() {
-                    self.fill(plan, roles, stream.batch, output);
+                    // SAFETY: as above.
+                    unsafe { self.fill(plan, roles, stream.batch, output) };
                 }
                 return true;
             }
@@ -134,13 +164,16 @@ impl Matcher {
     }
 
     /// Moves candidates from the chains to `pairs`, at most a batch of them.
-    fn next_round(&mut self, plan: &Plan, table: &Table, roles: Roles) {
+    ///
+    /// # Safety
+    /// The hits must be live rows of the table, in the layout of `roles`.
+    unsafe fn next_round(&mut self, plan: &Plan, table: &Table, roles: Roles) {
         let (cursors, pairs) = (&mut self.lookup.hits, &mut self.pairs);
         pairs.clear();
         if !roles.is_linked {
             return std::mem::swap(cursors, pairs);
         }
-        // Where the first match is enough, runs start short.
+        // Runs start at one row and double, since a semi join stops at the first match.
         let run = self.run.min(plan.budget.batch_rows / cursors.len());
         self.run = 2 * run;
         let skips_marked = roles.kind.settles_build_row_once();
@@ -148,10 +181,12 @@ impl Matcher {
         for index in 0..cursors.len() {
             let Hit { probe, mut row } = cursors[index];
             for _ in 0..run {
-                if !(skips_marked && is_marked(row)) {
+                // SAFETY: the rows are linked, and this is a hit or follows one in its chain.
+                if !(skips_marked && unsafe { is_marked(row) }) {
                     pairs.push(Hit { probe, row });
                 }
-                row = if skips_marked { next_unmarked(row, table) } else { next_in_chain(row, table) };
+                // SAFETY: as above.
+                row = unsafe { if skips_marked { next_unmarked(row, table) } else { next_in_chain(row, table) } };
                 if row == Row::NONE {
                     break;
                 }
@@ -166,37 +201,46 @@ impl Matcher {
     }
 
     /// Records the matches, and leaves in `pairs` those that count.
-    fn apply(&mut self, env: &Env, kind: Kind, input: usize, matched: &mut [bool]) {
+    ///
+    /// # Safety
+    /// The pairs must have live rows, in the stored layout of this kind.
+    unsafe fn apply(&mut self, env: &Env, kind: Kind, input: usize, matched: &mut [bool]) {
         if kind.settles_build_row_once() {
-            select(&mut self.pairs, |pair| mark(pair.row));
+            // SAFETY: such a kind has linked rows.
+            select(&mut self.pairs, |pair| unsafe { mark(pair.row) });
             self.settled += self.pairs.len() as u64;
         } else if kind.is_set_operation() {
-            self.settled += tally::count(env, input, self.pairs.iter().map(|pair| (pair.row, 1)));
+            // SAFETY: the caller vouches for it.
+            self.settled += unsafe { counts::count(env, input, self.pairs.iter().map(|pair| (pair.row, 1))) };
             if !self.lookup.hits.is_empty() {
                 self.pairs.iter().for_each(|pair| matched[pair.probe as usize] = true);
                 select(&mut self.lookup.hits, |cursor| !matched[cursor.probe as usize]);
             }
-        } else if kind.settles_probe_row_once() && env.plan.has_recheck() {
+        } else if kind.settles_probe_row_once() && env.plan.needs_confirmation() {
             select(&mut self.pairs, |pair| !std::mem::replace(&mut matched[pair.probe as usize], true));
             select(&mut self.lookup.hits, |cursor| !matched[cursor.probe as usize]);
         } else {
-            // With no recheck, a kind that settles a probe row once has one candidate for it.
+            // With nothing to confirm, a semi, anti or mark join has at most one candidate for each probe row.
             if kind.keeps(Side::Probe) != Keep::None || kind.settles_probe_row_once() {
                 self.pairs.iter().for_each(|pair| matched[pair.probe as usize] = true);
             }
             if kind.keeps(Side::Build) != Keep::None {
-                self.pairs.iter().for_each(|pair| _ = mark(pair.row));
+                // SAFETY: an outer join has linked rows.
+                self.pairs.iter().for_each(|pair| _ = unsafe { mark(pair.row) });
             }
         }
     }
 
-    fn fill(&mut self, plan: &Plan, roles: Roles, batch: &Batch, output: &mut Output) {
+    /// # Safety
+    /// The pairs must have live rows, in the layout of `roles`.
+    unsafe fn fill(&mut self, plan: &Plan, roles: Roles, batch: &Batch, output: &mut Output) {
         self.rows.clear();
         self.rows.extend(self.pairs.iter().map(|pair| pair.row));
         self.probes.clear();
         self.probes.extend(self.pairs.iter().map(|pair| pair.probe));
         let streamed_side = roles.stored_side.other();
-        roles.stored.unpack(&self.rows, &mut output.sides[roles.stored_side as usize], &mut self.scratch);
+        // SAFETY: the caller vouches for it.
+        unsafe { roles.stored.unpack(&self.rows, &mut output.sides[roles.stored_side as usize], &mut self.scratch) };
         plan.gather(streamed_side, batch, &self.probes, &mut output.sides[streamed_side as usize]);
         (output.len, output.present) = (self.pairs.len(), [true; 2]);
     }

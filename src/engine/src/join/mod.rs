@@ -6,64 +6,81 @@
 //! |---|---|---|
 //! | Peek | all | Read one probe batch. If nobody finds a row, the build side is never run. |
 //! | Scatter | all | Read the build side into partitions. Whoever runs out of memory evicts some, for everyone. A reverse NOT IN peeks here. |
-//! | Publish | all | Move rows to the private grid or out of it, as the team's keys allow. Tell where the rows are. |
-//! | Size | all | Allocate the pieces of the directory, the merged bitmap or grid, and the filters, from exact counts. |
-//! | Flush | all | Write out evicted partitions. Merge the private bitmap, grid and filter into the common ones. |
+//! | Publish | all | Move rows to the private perfect hash table or out of it, as the keys of all participants allow. Tell where the rows are. |
+//! | Size | all | Allocate the pieces of the directory, the merged bitmap or perfect hash table, and the filters, from exact counts. |
+//! | Flush | all | Write out evicted partitions. Merge the private bitmap, perfect hash table and filter into the common ones. |
 //! | Index | all | Claim partitions in memory, and fill their regions of the directory. |
 //! | Probe | all | One phase for each probe input. Rows of evicted partitions go to disk. |
 //!
 //! Then, detached and never waiting again, each participant returns the rows it
-//! held back, sweeps stripes of the grid and its own build rows, and claims evicted partitions one by one.
+//! held back, runs the unmatched scan over stripes of the perfect hash table and its own
+//! build rows, and claims evicted partitions one by one.
 //!
 //! **No deadlock.** A participant that has returned a row may be blocked for
 //! ever, so nobody may wait for it. Up to Probe nothing is returned. Probe then
 //! runs in one of two ways. If nothing was evicted and the kind returns rows
 //! while probing, it *streams*: participants leave without waiting, and the last
-//! to leave sweeps all build rows. Otherwise it is *quiet*: rows are held back
+//! to leave scans all build rows. Otherwise it is *quiet*: rows are held back
 //! until after the barrier, unless the caller is sure not to block, as under an
-//! aggregate. Pairs could be too many to hold back, so a team whose kind returns
+//! aggregate. Pairs could be too many to hold back, so a parallel join that returns
 //! pairs evicts all partitions or none.
 //!
 //! **Late participants** attach to the current phase and take what work is left.
 //! Nothing counts on a participant that has not attached.
 //!
 //! **Early exits.** A deciding NULL, an empty side and the last open build row
-//! being settled are all facts on the board that never change back. Whoever sees
+//! being settled are all facts in the shared state that never change back. Whoever sees
 //! one may leave, which can end a phase early, so these facts are checked after
 //! attaching and after each barrier, before the phase is trusted.
+//!
+//! **Memory safety.** The phases are also what makes unchecked access to shared rows sound. A participant writes only
+//! to its own chunks and to what it has claimed, and others read those only after the next barrier. From the Probe
+//! phase on, only state words change, atomically. A step that relies on a phase is an `unsafe fn`, and this file
+//! calls it in that phase. A participant keeps the slabs mapped until its unmatched scan has ended.
 
 mod assemble;
 mod common;
-mod dense;
+mod counts;
+mod env;
+mod filters;
 mod grace;
-mod head;
+mod head_start;
+mod held;
 mod index;
+mod inputs;
+mod kind;
 mod matcher;
+mod null_aware;
+mod output;
 mod pass;
+mod perfect_hash;
+mod plan;
 mod probe;
 mod scatter;
-mod screen;
-mod sweep;
-mod tally;
+mod shared;
+mod spec;
+mod unmatched;
 
-use crate::batch::Output;
-use crate::board::Board;
-use crate::env::{Env, Seat};
-use crate::host::Host;
-use crate::kind::{Keep, Kind, Side};
-use crate::plan::Plan;
-use crate::row::Block;
-use crate::spill::Scan;
-use crate::stats::{Counter, Stats};
+use crate::rows::Block;
+use crate::runtime::{Context, Counter, Host, Participant, Reservation, Stats};
+use crate::storage::Scan;
 use assemble::Built;
 use common::Common;
-use dense::GridSweep;
+use env::Env;
 use grace::Grace;
-pub use head::HeadStart;
+pub use head_start::HeadStart;
+use held::{Drain, Held};
+pub use inputs::Inputs;
+pub use kind::{Keep, Kind, Side};
 use matcher::Roles;
+pub use output::Output;
+use perfect_hash::PerfectHashScan;
+pub use plan::{Plan, Tuning};
 use probe::{Prober, Shortcut};
 use scatter::Scatter;
-use sweep::{Drain, Held, Sweep};
+pub use shared::SharedState;
+pub use spec::{Key, MAX_INPUTS, MAX_KEYS, MatchCheck, NullRule, SideSpec, Spec};
+use unmatched::UnmatchedScan;
 
 const PEEK: usize = 0;
 const SCATTER: usize = 1;
@@ -79,16 +96,16 @@ enum Stage {
     Start,
     Probe(Box<Prober>),
     Drain(Drain),
-    Grid(GridSweep),
-    Sweep(Sweep),
+    PerfectHash(PerfectHashScan),
+    UnmatchedScan(UnmatchedScan),
     Grace(Box<Grace>),
     Done,
 }
 
 /// One participant's run of a join.
 pub struct Join {
-    board: Board,
-    seat: Seat,
+    state: SharedState,
+    participant: Participant,
     output: Output,
     stage: Stage,
     progress: Progress,
@@ -100,21 +117,35 @@ struct Progress {
     phase: Option<usize>,
     built: Option<Built>,
     held: Vec<Held>,
-    /// The build rows that this participant must sweep.
-    to_sweep: Vec<Block>,
+    /// The build rows that this participant's unmatched scan must read.
+    to_scan: Vec<Block>,
     /// Evicted partitions may be waiting to be joined.
     has_grace_work: bool,
+    /// For the batches, from the start of the build.
+    batches: Reservation,
 }
 
 impl Join {
-    /// The board must have been made for this plan, which every later call must pass too.
-    pub fn new(plan: &Plan, board: Board) -> Self {
-        Self { board, seat: Seat::default(), output: plan.output(), stage: Stage::Start, progress: Progress::default() }
+    /// # Safety
+    /// - `state` must have been made for this plan, and all its participants must have equal plans and hosts that share
+    ///   their slabs and files.
+    /// - Every later call must pass the same plan, host and inputs.
+    /// - Between calls, nothing else may release the host's memory, write its files or read the inputs.
+    /// - Once a call has unwound, the join may only be reported and dropped.
+    pub unsafe fn new(plan: &Plan, state: SharedState) -> Self {
+        Self {
+            state,
+            participant: Participant::default(),
+            output: plan.output(),
+            stage: Stage::Start,
+            progress: Progress::default(),
+        }
     }
 
-    /// For a mark join with no recheck and one participant, which has not begun.
+    /// For a mark join with one participant and no [`MatchCheck`], which has not begun.
     pub fn with_head_start(self, plan: &Plan, head_start: HeadStart) -> Self {
-        assert!(self.board.seats() == 1 && plan.spec.kind.marked_side().is_some() && !plan.has_recheck());
+        assert!(self.state.participants() == 1 && plan.spec.kind.marked_side().is_some() && !plan.needs_confirmation());
+        assert!(matches!(self.stage, Stage::Start));
         Self { stage: Stage::Head(head_start), ..self }
     }
 
@@ -124,9 +155,11 @@ impl Join {
     }
 
     /// Finds at least one more row, or returns false at the end of this participant's share.
-    pub fn advance(&mut self, plan: &Plan, host: &mut dyn Host) -> bool {
-        let Self { board, seat, output, stage, progress } = self;
-        let env = &mut Env { plan, board, seat, host };
+    pub fn advance(&mut self, plan: &Plan, host: &mut dyn Host, inputs: &mut dyn Inputs) -> bool {
+        let Self { state, participant, output, stage, progress } = self;
+        // SAFETY: `new` was promised one host, whose memory nothing else releases.
+        let context = unsafe { Context::new(host, participant, &plan.budget) };
+        let env = &mut Env { plan, state, inputs, context };
         loop {
             let has_rows = match stage {
                 Stage::Head(head_start) => {
@@ -138,10 +171,12 @@ impl Join {
                     true
                 }
                 Stage::Start => false,
-                Stage::Probe(prober) => prober.advance(env, progress.built.as_ref().expect("built"), output),
+                // SAFETY: this stage follows the Index phase or has a shortcut, and keeps the same `built`.
+                Stage::Probe(prober) => unsafe { prober.advance(env, progress.built.as_ref().expect("built"), output) },
                 Stage::Drain(drain) => drain.advance(env, output),
-                Stage::Grid(sweep) => sweep.advance(env, output),
-                Stage::Sweep(sweep) => sweep.advance(env, Roles::new(plan, false), output),
+                Stage::PerfectHash(scan) => scan.advance(env, output),
+                // SAFETY: `to_scan` held build rows in slabs, which stay mapped until this stage ends.
+                Stage::UnmatchedScan(scan) => unsafe { scan.advance(env, Roles::new(plan, false), output) },
                 Stage::Grace(grace) => grace.advance(env, output),
                 Stage::Done => return false,
             };
@@ -156,21 +191,23 @@ impl Join {
         }
     }
 
-    /// Adds to the board, and returns, what has been counted since the last report.
+    /// Adds to the shared state, and returns, what has been counted since the last report.
     pub fn report(&mut self) -> Stats {
-        self.board.report(self.seat.stats);
-        std::mem::take(&mut self.seat.stats)
+        let stats = self.participant.take_stats();
+        self.state.report(stats);
+        stats
     }
 
     /// Prepares to probe the same table with the probe input from its start. False if that is not possible.
-    pub fn rewind(&mut self, plan: &Plan, host: &mut dyn Host) -> bool {
-        let env = &mut Env { plan, board: &self.board, seat: &mut self.seat, host };
+    pub fn rewind(&mut self, plan: &Plan, host: &mut dyn Host, inputs: &mut dyn Inputs) -> bool {
+        // SAFETY: as in `advance`.
+        let context = unsafe { Context::new(host, &mut self.participant, &plan.budget) };
+        let env = &mut Env { plan, state: &self.state, inputs, context };
         if !self.progress.is_reusable(env) {
             return false;
         }
         env.count(Counter::Runs, 1);
-        env.seat.file_end = 0;
-        env.seat.forget_since_checkpoint();
+        env.participant.file.end = 0;
         self.stage = Stage::Probe(Box::new(Prober::new(env, 1)));
         true
     }
@@ -185,18 +222,27 @@ impl Progress {
         match stage {
             Stage::Head(_) | Stage::Start => self.build(env),
             Stage::Probe(prober) => self.finish_input(env, prober),
-            Stage::Drain(_) | Stage::Grid(_) => match self.built.as_mut().and_then(|built| built.grid.take()) {
-                Some(grid) => Stage::Grid(GridSweep::new(grid)),
-                None => Stage::Sweep(Sweep::new(Scan::new(std::mem::take(&mut self.to_sweep), Vec::new()))),
-            },
-            Stage::Sweep(_) if self.is_reusable(env) => Stage::Done,
-            Stage::Sweep(_) => {
+            Stage::Drain(_) | Stage::PerfectHash(_) => {
+                if let Some(table) = self.built.as_mut().and_then(|built| built.perfect_hash.take()) {
+                    // SAFETY: a set operation gets here after its last Probe phase, and the slabs stay mapped.
+                    return Stage::PerfectHash(unsafe { PerfectHashScan::new(table) });
+                }
+                Stage::UnmatchedScan(UnmatchedScan::new(Scan::new(std::mem::take(&mut self.to_scan), Vec::new())))
+            }
+            Stage::UnmatchedScan(_) if self.is_reusable(env) => Stage::Done,
+            Stage::UnmatchedScan(_) => {
                 self.built = None;
-                env.release_memory();
-                if self.has_grace_work { Stage::Grace(Box::new(Grace::new(env))) } else { Stage::Done }
+                // SAFETY: the table is gone, every scan of its rows has ended, and the grace stage starts from disk.
+                unsafe { env.release_memory() };
+                if !self.has_grace_work {
+                    return Stage::Done;
+                }
+                // SAFETY: there is grace work only after the last Probe phase, and the memory has been released.
+                Stage::Grace(Box::new(unsafe { Grace::new(env) }))
             }
             Stage::Grace(_) | Stage::Done => {
-                env.release_memory();
+                // SAFETY: no stage follows.
+                unsafe { env.release_memory() };
                 Stage::Done
             }
         }
@@ -206,16 +252,18 @@ impl Progress {
     fn take_part(&mut self, env: &mut Env, phase: usize, work: impl FnOnce(&mut Env)) {
         if self.phase == Some(phase) {
             work(env);
-            env.shared().barrier.arrive(env.host);
+            env.shared().barrier.arrive(env.signals());
             self.phase = Some(phase + 1);
         }
     }
 
     /// True for the last to leave.
     fn leave(&mut self, env: &mut Env) -> bool {
-        let is_last = self.phase.take().is_some() && env.shared().barrier.leave(env.host);
+        let is_last = self.phase.take().is_some() && env.shared().barrier.leave(env.signals());
         if is_last {
-            env.host.retire_slabs();
+            // SAFETY: only an attached participant maps slabs, and one that attaches after this has no phase
+            // to do it in.
+            unsafe { env.retire_slabs() };
         }
         is_last
     }
@@ -228,16 +276,19 @@ impl Progress {
     /// Ends a join that has no result.
     fn abandon(&mut self, env: &mut Env) -> Stage {
         self.held.clear();
-        self.to_sweep.clear();
+        self.to_scan.clear();
         self.drain(env)
     }
 
     fn build(&mut self, env: &mut Env) -> Stage {
         let (plan, shared) = (env.plan, env.shared());
         self.phase = Some(shared.barrier.attach());
-        env.seat.number = shared.seats_taken.add(1) as usize;
-        assert!(env.seat.number < env.board.seats(), "more participants than seats");
-        env.seat.hold(plan.budget.batch_words);
+        env.participant.number = shared.participants_attached.add(1) as usize;
+        assert!(
+            env.participant.number < env.state.participants(),
+            "more participants than the shared state was made for"
+        );
+        self.batches = env.reserve(plan.budget.batch_words);
         env.count_run();
 
         let mut peeked = None;
@@ -248,7 +299,8 @@ impl Progress {
 
         let mut scatter = Scatter::new(env);
         if self.phase == Some(SCATTER) {
-            // With no outer row, the subquery must not run at all.
+            // The subquery is peeked at only after the first outer batch. With no outer row PostgreSQL never runs it,
+            // and running it could raise an error.
             scatter.read_input(env, |env| {
                 if plan.peeks_for_null {
                     peeked = Some(Prober::peek_for_null(env));
@@ -265,17 +317,19 @@ impl Progress {
 
         self.take_part(env, PUBLISH, |env| scatter.publish(env));
         self.take_part(env, SIZE, Common::allocate);
-        self.take_part(env, FLUSH, |env| assemble::contribute(env, &mut scatter));
+        // SAFETY: this runs only in the Flush phase.
+        self.take_part(env, FLUSH, |env| unsafe { assemble::contribute(env, &mut scatter) });
         let inputs = plan.spec.split.len();
         if self.phase >= Some(INDEX + inputs) {
             self.has_grace_work = env.has_spilled();
             return self.drain(env);
         }
-        self.to_sweep = scatter.own_blocks(env);
-        let (built, pool) = Built::gather(env, scatter);
-        self.take_part(env, INDEX, |env| built.index_partitions(env));
+        self.to_scan = scatter.own_blocks(env);
+        // SAFETY: the Flush phase has ended, and `built` is dropped before the memory is released.
+        let (built, pool) = unsafe { Built::gather(env, scatter) };
+        // SAFETY: this runs only in the Index phase.
+        self.take_part(env, INDEX, |env| unsafe { built.index_partitions(env) });
         self.built = Some(built);
-        env.seat.checkpoint();
 
         let input = self.phase.unwrap_or(PROBE) - INDEX;
         let mut prober = peeked.unwrap_or_else(|| Prober::new(env, input));
@@ -287,7 +341,6 @@ impl Progress {
     fn skip_table(&mut self, env: &mut Env, shortcut: Shortcut, peeked: Option<Prober>) -> Stage {
         self.leave(env);
         self.built = Some(Built::without_table(shortcut));
-        env.seat.checkpoint();
         if shortcut == Shortcut::AllMatch {
             self.held.clear();
         }
@@ -306,8 +359,8 @@ impl Progress {
         }
         if kind.emits_while_probing() && !env.has_spilled() {
             let is_last = self.leave(env);
-            let sweeps = is_last && kind.keeps(Side::Build) != Keep::None;
-            self.to_sweep = if sweeps { self.built.as_ref().expect("built").all_blocks(env) } else { Vec::new() };
+            let scans = is_last && kind.keeps(Side::Build) != Keep::None;
+            self.to_scan = if scans { self.built.as_ref().expect("built").all_blocks(env) } else { Vec::new() };
             return self.drain(env);
         }
 
@@ -320,9 +373,10 @@ impl Progress {
             prober.start_input(env, input + 1);
             return Stage::Probe(prober);
         }
-        env.host.retire_slabs();
-        if plan.wild_keys != 0 && kind.settles_build_row_once() && shared.probe_seen.is_set() {
-            // The held rows have NULL keys, which match any probe row.
+        // SAFETY: the last Probe phase has ended, and a participant that attaches after it maps nothing.
+        unsafe { env.retire_slabs() };
+        if plan.null_aware_keys != 0 && kind.settles_build_row_once() && shared.probe_seen.is_set() {
+            // The subquery has a row, so `NULL NOT IN (SELECT ...)` is not true: the held rows count as matched.
             self.held.iter_mut().for_each(|held| held.matched = true);
             self.held.retain(|_| kind.keeps(Side::Build).wants(true));
         }
@@ -334,8 +388,8 @@ impl Progress {
 /// The outcome of every probe row, if the build side has already decided it.
 fn shortcut(env: &Env) -> Option<Shortcut> {
     let shared = env.shared();
-    // Held rows with wildcards depend on whether the probe side is empty.
-    let needs_probe = env.plan.wild_keys != 0 && shared.held_rows.is_set();
+    // `NULL NOT IN (SELECT ...)` is true only if the subquery is empty, so held rows need the probe side to be read.
+    let needs_probe = env.plan.null_aware_keys != 0 && shared.held_rows.is_set();
     if shared.deciding_null.is_set() {
         Some(Shortcut::AllMatch)
     } else {
@@ -343,7 +397,7 @@ fn shortcut(env: &Env) -> Option<Shortcut> {
     }
 }
 
-/// Whether the probe side has had a NULL that removes every build row.
+/// Whether a reverse NOT IN has met a NULL in its subquery: `x NOT IN (SELECT NULL)` is true for no `x`.
 fn has_no_result(env: &Env) -> bool {
     env.plan.spec.kind == Kind::ReverseAnti && env.shared().deciding_null.is_set()
 }

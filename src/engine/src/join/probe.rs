@@ -1,18 +1,18 @@
 //! The Probe phase: streaming an input past the build side.
 
 use super::assemble::Built;
-use super::dense::GridProbe;
+use super::env::Env;
+use super::filters::{Filters, split_evicted};
+use super::held::Held;
+use super::inputs::Reader;
+use super::kind::{Keep, Kind, Side};
 use super::matcher::{Matcher, Roles, Streamed, emit_alone};
-use super::screen::{Screen, split_evicted};
-use super::sweep::Held;
-use crate::batch::{Batch, Output, select, select_all, select_flagged};
-use crate::env::{Env, Reader};
-use crate::kind::{Keep, Kind, Side};
-use crate::partition::Partitions;
-use crate::pool::Pool;
-use crate::row::{Row, Staging};
-use crate::stats::Counter;
-use crate::wildcard::Wildcards;
+use super::null_aware::NullAware;
+use super::output::Output;
+use super::perfect_hash::PerfectHashProbe;
+use crate::rows::{Batch, Row, Staging, select, select_all, select_flagged};
+use crate::runtime::Counter;
+use crate::storage::{Partitions, Pool};
 
 /// The outcome of every probe row, where no lookup is needed.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,7 +35,7 @@ pub struct Prober {
     /// The keys of the peeked batch have been computed.
     has_keys: bool,
     matched: Vec<bool>,
-    /// Rows whose outcome will be found later: from disk, or by the wildcard pass.
+    /// Rows whose outcome will be found later: from disk, or by the partial-NULL pass.
     deferred: Vec<bool>,
     /// Rows that are still to be looked up.
     chosen: Vec<u32>,
@@ -48,17 +48,17 @@ pub struct Prober {
     evicted_hashes: Vec<u64>,
     staging: Staging,
     matcher: Matcher,
-    grid: GridProbe,
+    perfect_hash: PerfectHashProbe,
     spill: Option<Partitions>,
-    screen: Option<Screen>,
-    wildcards: Option<Wildcards>,
+    filters: Option<Filters>,
+    null_aware: Option<NullAware>,
     /// Unmatched and matched rows that a quiet probe may not return yet.
     held: [Held; 2],
 }
 
 impl Prober {
     pub fn new(env: &mut Env, input: usize) -> Self {
-        let capacity = env.plan.budget.batch_rows;
+        let capacity = env.budget.batch_rows;
         Self {
             reader: Reader::open(env, input),
             batch: env.plan.input_batch(Side::Probe),
@@ -75,17 +75,18 @@ impl Prober {
             evicted_hashes: Vec::new(),
             staging: Staging::default(),
             matcher: Matcher::default(),
-            grid: GridProbe::default(),
+            perfect_hash: PerfectHashProbe::default(),
             spill: None,
-            screen: None,
-            wildcards: None,
+            filters: None,
+            null_aware: None,
             held: [false, true].map(|matched| Held::plain(env, Side::Probe, matched)),
         }
     }
 
     pub fn peek(env: &mut Env) -> Self {
         let mut prober = Self::new(env, 1);
-        if prober.read(env, None) {
+        // SAFETY: there is no `built`.
+        if unsafe { prober.read(env, None) } {
             prober.state = BatchState::Peeked;
         }
         prober
@@ -95,7 +96,8 @@ impl Prober {
     pub fn peek_for_null(env: &mut Env) -> Self {
         let mut prober = Self::peek(env);
         if prober.state == BatchState::Peeked {
-            prober.reader.compute_keys(env, &mut prober.batch);
+            // SAFETY: the reader has just filled this batch.
+            unsafe { prober.reader.compute_keys(env, &mut prober.batch) };
             prober.has_keys = true;
             env.plan.null_masks(Side::Probe, &prober.batch, &mut prober.masks);
             if prober.masks.iter().any(|&mask| mask != 0) {
@@ -106,7 +108,7 @@ impl Prober {
     }
 
     pub fn spill_with(&mut self, env: &Env, pool: Pool) {
-        self.spill = env.has_spilled().then(|| Partitions::new(env.plan.budget.partitions, 0, pool));
+        self.spill = env.has_spilled().then(|| Partitions::new(env.budget.partitions, 0, pool));
     }
 
     pub fn input(&self) -> usize {
@@ -114,14 +116,20 @@ impl Prober {
     }
 
     pub fn start_input(&mut self, env: &Env, input: usize) {
-        // Others may have decided the last input before our peeked batch of it was matched.
+        // Drop any peeked batch. It is of the last input, which other participants may have ended early.
         (self.reader, self.state) = (Reader::open(env, input), BatchState::Done);
     }
 
-    fn read(&mut self, env: &mut Env, built: Option<&Built>) -> bool {
-        let has_rows = match self.screen.as_mut().zip(built) {
-            Some((screen, built)) => {
-                screen.read(env, built, |env, sieve| self.reader.read(env, &mut self.batch, sieve))
+    /// # Safety
+    /// As for [`Prober::advance`], if there is a `built`.
+    unsafe fn read(&mut self, env: &mut Env, built: Option<&Built>) -> bool {
+        let has_rows = match self.filters.as_mut().zip(built) {
+            Some((filters, built)) => {
+                // SAFETY: the caller vouches for it.
+                unsafe {
+                    filters
+                        .read(env, built, |env, runtime_filter| self.reader.read(env, &mut self.batch, runtime_filter))
+                }
             }
             None => self.reader.read(env, &mut self.batch, None),
         };
@@ -132,30 +140,42 @@ impl Prober {
     }
 
     /// Returns false at the end of the current input.
-    pub fn advance(&mut self, env: &mut Env, built: &Built, output: &mut Output) -> bool {
+    ///
+    /// # Safety
+    /// Every call must pass the same `built`. Unless that has a shortcut, the Index phase must have ended.
+    pub unsafe fn advance(&mut self, env: &mut Env, built: &Built, output: &mut Output) -> bool {
         let roles = Roles::new(env.plan, false);
-        self.screen.get_or_insert_with(|| Screen::new(built));
+        self.filters.get_or_insert_with(|| Filters::new(built));
         loop {
             if self.state == BatchState::Matching {
                 let stream = Streamed { batch: &self.batch, input: self.reader.input, matched: &mut self.matched };
-                if self.matcher.advance(env, &built.table, roles, stream, output) {
+                // SAFETY: the hits are from this table, and the input has not been read since the lookup.
+                if unsafe { self.matcher.advance(env, &built.table, roles, stream, output) } {
                     return true;
                 }
                 self.state = BatchState::Done;
-                if self.finish_batch(env, output) {
+                // SAFETY: the input has not been read since this batch.
+                if unsafe { self.finish_batch(env, output) } {
                     return true;
                 }
             }
-            if self.is_decided(env, built) || (self.state == BatchState::Done && !self.read(env, Some(built))) {
+            if self.is_decided(env, built) {
                 return false;
             }
-            self.start_batch(env, built);
-            self.matcher.begin(env.plan, roles);
+            // SAFETY: the caller vouches for it.
+            if self.state == BatchState::Done && !unsafe { self.read(env, Some(built)) } {
+                return false;
+            }
+            // SAFETY: the batch is the last that was read, and any hits are from this table.
+            unsafe {
+                self.start_batch(env, built);
+                self.matcher.begin(env.plan, roles);
+            }
             self.state = BatchState::Matching;
         }
     }
 
-    /// The board's counter for build rows that this input settles.
+    /// The shared counter for build rows that this input settles.
     fn settled_cell(&self, kind: Kind) -> usize {
         if matches!(kind, Kind::Intersect | Kind::IntersectAll) { self.input() } else { 1 }
     }
@@ -176,13 +196,15 @@ impl Prober {
             Kind::IntersectAll => open == 0,
             _ => (kind.settles_build_row_once() || kind.is_set_operation()) && settled == open,
         };
-        // Rows with NULL keys still need to know whether there is a probe row at all.
+        // `NULL NOT IN (SELECT ...)` depends on whether the subquery is empty, so at least one row must be read.
         let is_decided = nothing_is_open && shared.probe_seen.is_set();
         env.count(Counter::EarlyStops, is_decided.into());
         is_decided
     }
 
-    fn start_batch(&mut self, env: &mut Env, built: &Built) {
+    /// # Safety
+    /// As for [`Prober::advance`]. The batch must be the last that was read.
+    unsafe fn start_batch(&mut self, env: &mut Env, built: &Built) {
         let (plan, len) = (env.plan, self.batch.len);
         self.matched[..len].fill(built.shortcut == Some(Shortcut::AllMatch));
         self.deferred[..len].fill(false);
@@ -190,75 +212,102 @@ impl Prober {
             return;
         }
         if !std::mem::take(&mut self.has_keys) {
-            self.reader.compute_keys(env, &mut self.batch);
+            // SAFETY: the reader has just filled this batch.
+            unsafe { self.reader.compute_keys(env, &mut self.batch) };
         }
         select_all(&mut self.chosen, self.batch.len);
         if plan.null_masks(Side::Probe, &self.batch, &mut self.masks) {
             self.sort_out_nulls(env);
         }
-        if plan.has_wildcards {
-            let wildcards = self.wildcards.get_or_insert_with(|| Wildcards::new(env, built.scan_wild_rows(env)));
-            wildcards.screen(env, &self.batch, &self.masks, &mut self.chosen, &mut self.matched, &mut self.deferred);
+        if plan.has_partial_nulls {
+            // SAFETY: `Inputs` vouches for the batch, and the list that was set aside has the build rows with NULLs.
+            unsafe {
+                let null_aware =
+                    self.null_aware.get_or_insert_with(|| NullAware::new(env, built.scan_partial_nulls(env)));
+                null_aware.match_or_defer(
+                    env,
+                    &self.batch,
+                    &self.masks,
+                    &mut self.chosen,
+                    &mut self.matched,
+                    &mut self.deferred,
+                );
+            }
         }
         if let Some(bitmap) = &built.bitmap {
             let keys = &self.batch.columns[plan.spec.sides[1].keys[0]].words;
             bitmap.probe(keys, &mut self.chosen, &mut self.matched);
         }
-        if let Some(grid) = built.grid {
-            self.matcher.settled += self.grid.count(env, grid, self.reader.input, &self.batch, &mut self.chosen);
+        if let Some(perfect_hash) = built.perfect_hash {
+            // SAFETY: this is a Probe phase, and the table is the shared one.
+            self.matcher.settled +=
+                unsafe { self.perfect_hash.count(env, perfect_hash, self.reader.input, &self.batch, &mut self.chosen) };
         }
         if self.chosen.is_empty() || (built.table_is_empty && self.spill.is_none()) {
             return;
         }
-        self.hash_keys(env);
-        self.divert_evicted(env);
-        self.screen.iter_mut().for_each(|screen| screen.retain_resident(env, &self.hashes, &mut self.chosen));
-        let (stored, keys) = (&plan.layouts(Side::Build).keyed, &self.keys.rows);
-        let offset = plan.layouts(Side::Probe).key_only.state;
-        built.table.look_up(stored, keys, offset, &self.hashes, &self.chosen, &mut self.matcher.lookup);
+        let (stored, offset) = (&plan.layouts(Side::Build).keyed, plan.layouts(Side::Probe).key_only.state);
+        // SAFETY: `Inputs` vouches for the batch. `divert_evicted` leaves chosen only the rows of partitions in
+        // memory, which have been indexed. Both sides pack their keys alike.
+        unsafe {
+            self.hash_keys(env);
+            self.divert_evicted(env);
+            self.filters.iter_mut().for_each(|filters| filters.retain_resident(env, &self.hashes, &mut self.chosen));
+            built.table.look_up(stored, &self.keys.rows, offset, &self.hashes, &self.chosen, &mut self.matcher.lookup);
+        }
     }
 
-    /// Leaves chosen the rows that have no NULL key, and those for the wildcard pass.
+    /// Leaves chosen the rows that have no NULL key, and those for the partial-NULL pass.
     fn sort_out_nulls(&mut self, env: &mut Env) {
         let (plan, masks, matched) = (env.plan, &self.masks, &mut self.matched);
-        if plan.wild_keys == 0 {
+        if plan.null_aware_keys == 0 {
             select(&mut self.chosen, |row| masks[row as usize] == 0);
         } else {
             select(&mut self.chosen, |row| {
                 let mask = masks[row as usize];
-                // The build side is not empty, or there would be a shortcut.
+                // `NULL NOT IN (SELECT ...)` is true only for an empty subquery, which has taken a shortcut.
                 matched[row as usize] = mask != 0 && mask == plan.deciding_nulls;
                 !matched[row as usize] && mask & plan.strict_keys == 0
             });
         }
         let settled = self.batch.len - self.chosen.len();
         env.count(Counter::NullKeyRows, settled);
-        if plan.spec.kind.settles_build_row_once() && plan.wild_keys != 0 && settled > 0 {
+        if plan.spec.kind.settles_build_row_once() && plan.null_aware_keys != 0 && settled > 0 {
             env.note_deciding_null();
         }
     }
 
     /// Packs and hashes the keys of all rows, so that both are indexed by row.
-    fn hash_keys(&mut self, env: &Env) {
+    ///
+    /// # Safety
+    /// The batch must be valid, keys included.
+    unsafe fn hash_keys(&mut self, env: &Env) {
         let layouts = env.plan.layouts(Side::Probe);
         let layout = if self.packs_whole_rows { &layouts.keyed } else { &layouts.key_only };
         if let Some(column) = layout.key.lone_word() {
-            let words = Row::within(&self.batch.columns[column].words);
+            let words = &self.batch.columns[column].words[..self.batch.len];
             self.keys.rows.clear();
-            self.keys.rows.extend((0..self.batch.len).map(|row| words.skip(row)));
+            self.keys.rows.extend((0..self.batch.len).map(|row| Row::within(words).skip(row)));
             self.hashes.clear();
-            return self.hashes.extend(words.words(self.batch.len).iter().map(|&key| env.plan.hasher.word(key)));
+            return self.hashes.extend(words.iter().map(|&key| env.plan.hasher.word(key)));
         }
         select_all(&mut self.evicted, self.batch.len);
-        layout.pack(&self.batch, &self.evicted, &mut self.keys);
-        env.plan.hasher.keys(&layout.key, &self.keys.rows, layout.state, &mut self.hashes);
+        // SAFETY: the caller vouches for the batch, and the rows have just been packed.
+        unsafe {
+            layout.pack(&self.batch, &self.evicted, &mut self.keys);
+            env.plan.hasher.keys(layout, &self.keys.rows, &mut self.hashes);
+        }
     }
 
     /// Writes rows of evicted partitions to disk, unless the filter shows that they have no match.
-    fn divert_evicted(&mut self, env: &mut Env) {
-        let (Some(spill), Some(screen), hashes) = (&mut self.spill, &mut self.screen, &self.hashes) else { return };
+    ///
+    /// # Safety
+    /// As for [`Prober::start_batch`], and `hash_keys` must have run on this batch.
+    unsafe fn divert_evicted(&mut self, env: &mut Env) {
+        let (Some(spill), Some(filters), hashes) = (&mut self.spill, &mut self.filters, &self.hashes) else { return };
         split_evicted(env.plan, env.resident(), hashes, &mut self.chosen, &mut self.evicted);
-        screen.retain_evicted(env, hashes, &mut self.evicted);
+        // SAFETY: the caller vouches for it.
+        unsafe { filters.retain_evicted(env, hashes, &mut self.evicted) };
         let (deferred, hashes) = (self.deferred.as_mut_slice(), hashes.as_slice());
         self.evicted_hashes.clear();
         self.evicted_hashes.extend(self.evicted.iter().map(|&row| {
@@ -271,15 +320,20 @@ impl Prober {
             let packed = self.keys.rows.as_slice();
             self.staging.rows.extend(self.evicted.iter().map(|&row| packed[row as usize]));
         } else {
-            layout.pack(&self.batch, &self.evicted, &mut self.staging);
+            // SAFETY: the caller vouches for it.
+            unsafe { layout.pack(&self.batch, &self.evicted, &mut self.staging) };
         }
         self.packs_whole_rows = layout.key.lone_word().is_none() && self.evicted.len() > self.batch.len / 4 * 3;
         spill.input = self.reader.input;
-        spill.scatter(env, layout, &self.staging.rows, &self.evicted_hashes, 0);
+        // SAFETY: the rows were packed in this layout, just now or by `hash_keys`.
+        unsafe { spill.scatter(env, layout, &self.staging.rows, &self.evicted_hashes, 0) };
     }
 
     /// Returns whether it put rows in the output.
-    fn finish_batch(&mut self, env: &mut Env, output: &mut Output) -> bool {
+    ///
+    /// # Safety
+    /// The batch must be the last that was read.
+    unsafe fn finish_batch(&mut self, env: &mut Env, output: &mut Output) -> bool {
         let kind = env.plan.spec.kind;
         if self.matcher.settled > 0 {
             env.shared().settled[self.settled_cell(kind)].add(std::mem::take(&mut self.matcher.settled));
@@ -301,7 +355,8 @@ impl Prober {
         for held in self.held.iter_mut().filter(|held| keep.wants(held.matched)) {
             self.evicted.clone_from(&self.chosen);
             select(&mut self.evicted, |row| matched[row as usize] == held.matched);
-            held.add(env, &self.batch, &self.evicted, &mut self.staging);
+            // SAFETY: the caller vouches for it.
+            unsafe { held.add(env, &self.batch, &self.evicted, &mut self.staging) };
         }
         false
     }
@@ -311,13 +366,16 @@ impl Prober {
         if let Some(spill) = &mut self.spill {
             spill.flush(env);
             for list in 0..spill.count() {
-                env.board.share(env.seat.number, list).publish(Side::Probe, spill.chain(list));
+                env.state.share(env.participant.number, list).publish(Side::Probe, spill.chain(list));
             }
         }
-        if let Some(wildcards) = self.wildcards.take() {
-            let (complete, wild) = (built.scan_partitions(env), built.scan_wild_rows(env));
-            let [unmatched, matched] = wildcards.settle(env, complete, wild);
-            held.extend([Held::wild(unmatched, false), Held::wild(matched, true)]);
+        if let Some(null_aware) = self.null_aware.take() {
+            let (complete, partial_null) = (built.scan_partitions(env), built.scan_partial_nulls(env));
+            // SAFETY: the scans are of the build rows in those two layouts, and the result is of probe rows with NULLs.
+            unsafe {
+                let [unmatched, matched] = null_aware.settle(env, complete, partial_null);
+                held.extend([Held::partial_null(unmatched, false), Held::partial_null(matched, true)]);
+            }
         }
         for own in &mut self.held {
             let empty = own.emptied();

@@ -2,7 +2,8 @@
 
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
-use winnow_engine::{Field, Key, Kind, NullRule, Recheck, SideSpec, Spec};
+use winnow_engine::join::{Key, Kind, MatchCheck, NullRule, SideSpec, Spec};
+use winnow_engine::rows::Field;
 
 use crate::model::{Case, Tuple, Value, value};
 
@@ -27,44 +28,44 @@ impl Dice {
     }
 }
 
-/// `wild` asks for keys whose NULLs match anything.
-pub fn random_case(dice: &mut Dice, kind: Kind, wild: bool) -> Case {
-    let (is_set, is_reverse_wild) = (kind.is_set_operation(), wild && kind.settles_build_row_once());
-    let key_count = if is_reverse_wild { 1 } else { dice.pick(&[usize::from(wild), 1, 1, 1, 2, 2, 3, 4]) };
+/// `null_aware` asks for keys whose NULLs match anything.
+pub fn random_case(dice: &mut Dice, kind: Kind, null_aware: bool) -> Case {
+    let (is_set, is_reverse_null_aware) = (kind.is_set_operation(), null_aware && kind.settles_build_row_once());
+    let key_count = if is_reverse_null_aware { 1 } else { dice.pick(&[usize::from(null_aware), 1, 1, 1, 2, 2, 3, 4]) };
     let keys: Vec<Key> = (0..key_count)
         .map(|index| {
             let nulls = match () {
                 () if is_set => NullRule::MatchesNull,
-                () if wild && (index == 0 || dice.below(4) > 0) => NullRule::MatchesAnything,
+                () if null_aware && (index == 0 || dice.below(4) > 0) => NullRule::MatchesAnything,
                 () => NullRule::MatchesNothing,
             };
             Key { field: dice.pick(&FIELDS), nulls }
         })
         .collect();
-    let recheck = match dice.below(4) {
-        0 if key_count > 0 => Recheck::Keys,
-        1 if !is_set && !is_reverse_wild => Recheck::Condition,
-        _ => Recheck::Nothing,
+    let check = match dice.below(4) {
+        0 if key_count > 0 => MatchCheck::Keys,
+        1 if !is_set && !is_reverse_null_aware => MatchCheck::Residual,
+        _ => MatchCheck::Nothing,
     };
-    // The columns: the keys, a payload, and the value that a recheck reads.
+    // The columns: the keys, a payload, and the value that confirmation reads.
     let fields: Vec<Field> = keys.iter().map(|key| key.field).chain([dice.pick(&FIELDS), Field::Word(4)]).collect();
     let mut side = |is_returned: bool| {
         let payload = (0..=key_count).filter(|&column| is_returned && !(is_set && column == key_count));
-        let mut carried: Vec<usize> = payload.filter(|_| dice.below(3) > 0).collect();
-        carried.extend((recheck != Recheck::Nothing).then_some(key_count + 1));
-        SideSpec { fields: fields.clone(), keys: (0..key_count).collect(), carried }
+        let mut payload: Vec<usize> = payload.filter(|_| dice.below(3) > 0).collect();
+        payload.extend((check != MatchCheck::Nothing).then_some(key_count + 1));
+        SideSpec { fields: fields.clone(), keys: (0..key_count).collect(), payload }
     };
     let sides = [side(!matches!(kind, Kind::Semi | Kind::Anti | Kind::Mark)), side(kind.emits_while_probing())];
     let input_count = if is_set { dice.pick(&[2, 2, 3, 4]) } else { 2 };
-    let spec = Spec { kind, recheck, sides, split: (0..input_count).map(|_| dice.below(4) > 0).collect(), keys };
+    let spec = Spec { kind, check, sides, split: (0..input_count).map(|_| dice.below(4) > 0).collect(), keys };
 
     let domain = dice.pick(&[1, 3, 12, 40, 400, 3000]);
     let spread = dice.pick(&[1, 1, 0x9e37_79b9_7f4a_7c15, 1 << 56]);
     // Many-to-many results must stay small enough for the model.
-    let most_rows = if kind.returns_pairs() && (domain < 40 || key_count == 0) { 200 } else { 1200 };
+    let max_rows = if kind.returns_pairs() && (domain < 40 || key_count == 0) { 200 } else { 1200 };
     let inputs = (0..input_count)
         .map(|_| {
-            let rows = dice.pick(&[0, 1, 20, most_rows / 3, most_rows, most_rows, most_rows]);
+            let rows = dice.pick(&[0, 1, 20, max_rows / 3, max_rows, max_rows, max_rows]);
             let null_odds = dice.pick(&[u64::MAX, u64::MAX, 300, 8, 2]);
             (0..rows).map(|_| random_tuple(dice, &spec, domain, spread, null_odds)).collect()
         })
@@ -81,23 +82,23 @@ fn random_tuple(dice: &mut Dice, spec: &Spec, domain: u64, spread: u64, null_odd
         spec.keys.iter().enumerate().map(|(index, key)| draw(key.field, if index == 0 { domain } else { 4 })).collect();
     tuple.push(draw(spec.sides[0].fields[key_count], 1000));
     let checked = draw(Field::Word(4), 5);
-    tuple.push(match spec.recheck {
+    tuple.push(match spec.check {
         // The last key stands for a hash of this value, so they are NULL together.
-        Recheck::Keys if tuple[key_count - 1] == Value::Null => Value::Null,
-        Recheck::Keys if checked == Value::Null => Value::Int(0),
+        MatchCheck::Keys if tuple[key_count - 1] == Value::Null => Value::Null,
+        MatchCheck::Keys if checked == Value::Null => Value::Int(0),
         _ => checked,
     });
     tuple
 }
 
 /// A set operation over a few integers that lie close together, which may drift, and may have an outlier.
-pub fn dense_case(dice: &mut Dice, kind: Kind) -> Case {
+pub fn narrow_range_case(dice: &mut Dice, kind: Kind) -> Case {
     let (width, input_count) = (dice.pick(&[1, 1, 2, 3, 4]), dice.pick(&[2, 2, 3, 5]));
     let mut side = || {
-        let carried = (0..width).filter(|_| dice.below(8) > 0).collect();
-        SideSpec { fields: vec![Field::Word(8); width], keys: (0..width).collect(), carried }
+        let payload = (0..width).filter(|_| dice.below(8) > 0).collect();
+        SideSpec { fields: vec![Field::Word(8); width], keys: (0..width).collect(), payload }
     };
-    let sides = [side(), SideSpec { carried: Vec::new(), ..side() }];
+    let sides = [side(), SideSpec { payload: Vec::new(), ..side() }];
     let keys = vec![Key { field: Field::Word(8), nulls: NullRule::MatchesNull }; width];
     let split = (0..input_count).map(|_| dice.below(4) > 0).collect();
     let origins: Vec<i64> =
@@ -114,5 +115,5 @@ pub fn dense_case(dice: &mut Dice, kind: Kind) -> Case {
         };
         (0..rows).map(|row| (0..width).map(|axis| value(row, axis)).collect()).collect()
     });
-    Case { inputs: inputs.collect(), spec: Spec { kind, keys, recheck: Recheck::Nothing, sides, split } }
+    Case { inputs: inputs.collect(), spec: Spec { kind, keys, check: MatchCheck::Nothing, sides, split } }
 }

@@ -15,11 +15,13 @@ use shuttle::{
     sync::{Condvar, Mutex},
     thread,
 };
-use winnow_engine::host::{Files, Inputs, Memory, Sieve, Signals, Slab};
-use winnow_engine::{Batch, Board, Field, HeadStart, Join, Output, Plan, Side, SideSpec, Stats, Tuning};
+use winnow_engine::hash::RuntimeFilter;
+use winnow_engine::join::{HeadStart, Inputs, Join, Output, Plan, SharedState, Side, SideSpec, Tuning};
+use winnow_engine::rows::{Batch, Field};
+use winnow_engine::runtime::{Files, Memory, Signals, Slab, Stats};
 
 use crate::meter;
-use crate::model::{Case, ResultRow, Tuple, Value, last_rule, recheck};
+use crate::model::{Case, ResultRow, Tuple, Value, confirm, last_rule};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Setting {
@@ -27,7 +29,7 @@ pub struct Setting {
     pub budget_bytes: usize,
     pub hash_mask: u64,
     pub bloom_filter: bool,
-    /// The slabs that the team can get.
+    /// The slabs that the participants can get.
     pub shared_slabs: usize,
     /// Each participant starts this much later than the one before.
     pub stagger: Duration,
@@ -57,6 +59,8 @@ impl Setting {
 }
 
 /// Filled with a pattern, so that a read of fresh or freed memory shows.
+///
+/// Whichever thread unmaps a slab last frees it. So the meter ignores that, and credits the maker when it releases.
 struct Allocation(*mut [u64]);
 
 // SAFETY: the engine's protocol decides who may touch the words.
@@ -73,11 +77,12 @@ impl Allocation {
 impl Drop for Allocation {
     fn drop(&mut self) {
         // SAFETY: the pointer came from a box, and this is its last owner.
-        std::hint::black_box(unsafe { Box::from_raw(self.0) }).fill(0xdead_beef_dead_beef);
+        let words = unsafe { Box::from_raw(self.0) };
+        meter::counting(false, || std::hint::black_box(words).fill(0xdead_beef_dead_beef));
     }
 }
 
-struct Team<'a> {
+struct Participants<'a> {
     case: &'a Case,
     setting: Setting,
     cursors: Vec<AtomicUsize>,
@@ -91,29 +96,41 @@ struct Team<'a> {
 }
 
 struct Member<'a> {
-    team: &'a Team<'a>,
+    shared: &'a Participants<'a>,
+    memory: Vec<Arc<Allocation>>,
+    /// The size of the allocations in `memory` that this member made.
+    own_bytes: isize,
+}
+
+struct Tuples<'a> {
+    shared: &'a Participants<'a>,
     /// For inputs that are not split.
     cursors: Vec<AtomicUsize>,
     reads: usize,
-    memory: Vec<Arc<Allocation>>,
 }
 
 // SAFETY: addresses point into the case, which outlives the join.
-unsafe impl Inputs for Member<'_> {
-    fn read(&mut self, input: usize, batch: &mut Batch, limit: usize, sieve: Option<&mut dyn Sieve>) -> bool {
-        let Case { spec, inputs } = self.team.case;
-        let cursor = if spec.split[input] { &self.team.cursors[input] } else { &self.cursors[input] };
+unsafe impl Inputs for Tuples<'_> {
+    fn read(
+        &mut self,
+        input: usize,
+        batch: &mut Batch,
+        limit: usize,
+        runtime_filter: Option<&mut dyn RuntimeFilter>,
+    ) -> bool {
+        let Case { spec, inputs } = self.shared.case;
+        let cursor = if spec.split[input] { &self.shared.cursors[input] } else { &self.cursors[input] };
         let mut tuples: Vec<_> = inputs[input].iter().skip(cursor.fetch_add(limit, SeqCst)).take(limit).collect();
         let offered = tuples.len();
-        // With no sieve for some batches, both ways of reading are tested.
-        if let Some(sieve) = sieve.filter(|_| offered > 0 && !self.reads.is_multiple_of(3))
-            && sieve.wants(offered)
+        // With no runtime filter for some batches, both ways of reading are tested.
+        if let Some(runtime_filter) = runtime_filter.filter(|_| offered > 0 && !self.reads.is_multiple_of(3))
+            && runtime_filter.wants(offered)
         {
             // The word of a NULL is arbitrary, so here it is one that has no match.
             let word = |value: &Value| if let Value::Int(int) = value { *int as u64 } else { 0x5a5a_5a5a_5a5a_5a5a };
             let (keys, mut needed): (Vec<_>, Vec<_>) =
-                tuples.iter().map(|tuple| (word(&tuple[sieve.column()]), true)).unzip();
-            sieve.sift(&keys, &mut needed);
+                tuples.iter().map(|tuple| (word(&tuple[runtime_filter.column()]), true)).unzip();
+            runtime_filter.apply(&keys, &mut needed);
             tuples = tuples.into_iter().zip(needed).filter_map(|(tuple, needed)| needed.then_some(tuple)).collect();
         }
         self.reads += 1;
@@ -134,62 +151,65 @@ unsafe impl Inputs for Member<'_> {
         offered > 0
     }
 
-    fn compute_keys(&mut self, _: usize, _: &mut Batch) {}
+    unsafe fn compute_keys(&mut self, _: usize, _: &mut Batch) {}
 
     fn restart(&mut self, input: usize) {
-        [&self.team.cursors, &self.cursors].iter().for_each(|cursors| cursors[input].store(0, SeqCst));
+        [&self.shared.cursors, &self.cursors].iter().for_each(|cursors| cursors[input].store(0, SeqCst));
     }
 
-    fn recheck(&mut self, pairs: &Output, matches: &mut [bool]) {
-        let spec = &self.team.case.spec;
+    unsafe fn confirm(&mut self, pairs: &Output, matches: &mut [bool]) {
+        let spec = &self.shared.case.spec;
         for (row, matches) in matches.iter_mut().enumerate() {
             let [build, probe] = [0, 1].map(|side| {
                 let fields = &spec.sides[side].fields;
                 value_at(&pairs.sides[side], fields, fields.len() - 1, row)
             });
-            *matches = recheck(spec.recheck, &build, &probe, last_rule(spec));
+            *matches = confirm(spec.check, &build, &probe, last_rule(spec));
         }
     }
 }
 
-// SAFETY: an allocation lives while a member or the team holds it.
+// SAFETY: an allocation lives while a member or `pinned` holds it.
 unsafe impl Memory for Member<'_> {
     fn allocate_shared(&mut self, words: usize) -> Option<Slab> {
-        let mut slabs = self.team.slabs.lock().unwrap();
-        if slabs.len() >= self.team.setting.shared_slabs {
+        let mut slabs = self.shared.slabs.lock().unwrap();
+        if slabs.len() >= self.shared.setting.shared_slabs {
             return None;
         }
         let base = self.allocate_private(words);
         let allocation = self.memory.last().unwrap();
         slabs.push(Arc::downgrade(allocation));
-        self.team.pinned.lock().unwrap().push(allocation.clone());
+        self.shared.pinned.lock().unwrap().push(allocation.clone());
         Some(Slab { number: slabs.len() as u16 - 1, base })
     }
 
     fn allocate_private(&mut self, words: usize) -> *mut u64 {
         self.memory.push(Allocation::new(words));
+        self.own_bytes += 8 * words as isize;
         self.memory.last().unwrap().0.cast()
     }
 
     fn map_slabs(&mut self) -> Vec<*mut u64> {
         let slabs: Vec<_> =
-            self.team.slabs.lock().unwrap().iter().map(|slab| slab.upgrade().expect("not retired")).collect();
+            self.shared.slabs.lock().unwrap().iter().map(|slab| slab.upgrade().expect("not retired")).collect();
         self.memory.extend(slabs.iter().cloned());
         slabs.iter().map(|slab| slab.0.cast()).collect()
     }
 
     fn retire_slabs(&mut self) {
-        self.team.pinned.lock().unwrap().clear();
+        self.shared.pinned.lock().unwrap().clear();
     }
 
     fn release(&mut self) {
         self.memory.clear();
+        meter::note(-std::mem::take(&mut self.own_bytes));
     }
 }
 
-impl Files for Member<'_> {
-    fn write_at(&mut self, seat: usize, offset: u64, data: &[u8]) {
-        let mut file = self.team.files[seat].lock().unwrap();
+// SAFETY: a file is a vector that only `write_at` changes.
+unsafe impl Files for Member<'_> {
+    fn write_at(&mut self, participant: usize, offset: u64, data: &[u8]) {
+        let mut file = self.shared.files[participant].lock().unwrap();
         let end = offset as usize + data.len();
         if file.len() < end {
             meter::counting(false, || file.resize(end, 0));
@@ -197,24 +217,25 @@ impl Files for Member<'_> {
         file[offset as usize..end].copy_from_slice(data);
     }
 
-    fn read_at(&mut self, seat: usize, offset: u64, data: &mut [u8]) {
-        data.copy_from_slice(&self.team.files[seat].lock().unwrap()[offset as usize..][..data.len()]);
+    fn read_at(&mut self, participant: usize, offset: u64, data: &mut [u8]) {
+        data.copy_from_slice(&self.shared.files[participant].lock().unwrap()[offset as usize..][..data.len()]);
     }
 }
 
-impl Signals for Member<'_> {
+// SAFETY: a wait that times out panics.
+unsafe impl Signals for Member<'_> {
     fn check_interrupts(&mut self) {}
 
     fn wait_until(&mut self, ready: &dyn Fn() -> bool) {
-        let guard = self.team.lock.lock().unwrap();
-        let (guard, wait) = self.team.wake.wait_timeout_while(guard, Duration::from_secs(60), |()| !ready()).unwrap();
+        let guard = self.shared.lock.lock().unwrap();
+        let (guard, wait) = self.shared.wake.wait_timeout_while(guard, Duration::from_secs(60), |()| !ready()).unwrap();
         drop(guard);
         assert!(!wait.timed_out(), "deadlock");
     }
 
     fn wake_all(&mut self) {
-        let _guard = self.team.lock.lock().unwrap();
-        self.team.wake.notify_all();
+        let _guard = self.shared.lock.lock().unwrap();
+        self.shared.wake.notify_all();
     }
 }
 
@@ -230,24 +251,24 @@ fn value_at(batch: &Batch, fields: &[Field], index: usize, row: usize) -> Value 
     Value::Bytes(unsafe { std::slice::from_raw_parts(column.words[row] as *const u8, len) }.to_vec())
 }
 
-fn drain(join: &mut Join, plan: &Plan, member: &mut Member) -> Vec<ResultRow> {
-    let spec = &member.team.case.spec;
+fn drain(join: &mut Join, plan: &Plan, member: &mut Member, tuples: &mut Tuples) -> Vec<ResultRow> {
+    let spec = &member.shared.case.spec;
     let mut rows = Vec::new();
-    let team = member.team;
+    let shared = member.shared;
     let speak = |member: &mut Member| {
-        _ = team.silent.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1));
+        _ = shared.silent.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1));
         member.wake_all();
     };
-    while meter::counting(true, || join.advance(plan, member)) {
-        if rows.is_empty() && team.setting.has_slow_reader {
+    while meter::counting(true, || join.advance(plan, member, tuples)) {
+        if rows.is_empty() && shared.setting.has_slow_reader {
             speak(member);
-            member.wait_until(&|| team.silent.load(SeqCst) == 0);
+            member.wait_until(&|| shared.silent.load(SeqCst) == 0);
         }
         let output = join.output();
         assert!(output.len > 0);
         let tuple = |side: Side, row: usize| -> Option<Tuple> {
-            let SideSpec { fields, carried, .. } = &spec.sides[side as usize];
-            output.side(side).map(|batch| carried.iter().map(|&column| value_at(batch, fields, column, row)).collect())
+            let SideSpec { fields, payload, .. } = &spec.sides[side as usize];
+            output.side(side).map(|batch| payload.iter().map(|&column| value_at(batch, fields, column, row)).collect())
         };
         let mark = |row: usize| spec.kind.marked_side().map(|_| output.matched[row]);
         rows.extend((0..output.len).map(|row| (tuple(Side::Build, row), tuple(Side::Probe, row), mark(row))));
@@ -283,7 +304,7 @@ pub fn run(case: &Case, setting: Setting) -> Outcome {
         },
     );
     let cursors = || case.inputs.iter().map(|_| AtomicUsize::new(0)).collect();
-    let team = Team {
+    let shared = Participants {
         case,
         setting,
         cursors: cursors(),
@@ -294,24 +315,26 @@ pub fn run(case: &Case, setting: Setting) -> Outcome {
         lock: Mutex::default(),
         wake: Condvar::new(),
     };
-    let mut words = vec![0u64; Board::words(&plan, participants)];
+    let mut words = vec![0u64; SharedState::words(&plan, participants)];
     let address = words.as_mut_ptr() as usize;
     // SAFETY: the words are zeroed, and outlive the threads.
-    let board = || unsafe { Board::at(address as *mut u64, &plan, participants) };
+    let state = || unsafe { SharedState::at(address as *mut u64, &plan, participants) };
     let peak_bytes = AtomicUsize::new(0);
     let participate = |number: usize| {
         thread::sleep(setting.stagger * number as u32);
-        let mut member = Member { team: &team, cursors: cursors(), reads: 0, memory: Vec::new() };
-        let mut join = meter::counting(true, || Join::new(&plan, board()));
+        let mut member = Member { shared: &shared, memory: Vec::new(), own_bytes: 0 };
+        let mut tuples = Tuples { shared: &shared, cursors: cursors(), reads: 0 };
+        // SAFETY: this thread uses the join with one plan, host and set of inputs, which nothing else touches.
+        let mut join = meter::counting(true, || unsafe { Join::new(&plan, state()) });
         if let Some(head_start) = setting.head_start {
             join = join.with_head_start(&plan, head_start);
         }
-        let rows = drain(&mut join, &plan, &mut member);
+        let rows = drain(&mut join, &plan, &mut member, &mut tuples);
         join.report();
-        let rewound = join.rewind(&plan, &mut member).then(|| {
-            team.cursors[1].store(0, SeqCst);
-            member.cursors[1].store(0, SeqCst);
-            drain(&mut join, &plan, &mut member)
+        let rewound = join.rewind(&plan, &mut member, &mut tuples).then(|| {
+            shared.cursors[1].store(0, SeqCst);
+            tuples.cursors[1].store(0, SeqCst);
+            drain(&mut join, &plan, &mut member, &mut tuples)
         });
         peak_bytes.fetch_max(meter::peak_bytes(), SeqCst);
         (rows, rewound)
@@ -323,7 +346,7 @@ pub fn run(case: &Case, setting: Setting) -> Outcome {
     Outcome {
         rows: rows.concat(),
         rewound: rewound.pop().flatten(),
-        stats: board().stats(),
+        stats: state().stats(),
         peak_bytes: peak_bytes.into_inner(),
     }
 }

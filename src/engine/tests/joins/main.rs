@@ -1,5 +1,7 @@
 //! The engine against a nested-loop model, with threads for participants.
 
+#![deny(clippy::undocumented_unsafe_blocks)]
+
 mod cases;
 mod host;
 mod meter;
@@ -8,3 +10,4 @@ mod properties;
 mod resources;
 #[cfg(feature = "shuttle")]
 mod schedules;
+mod specs;

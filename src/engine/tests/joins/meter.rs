@@ -14,7 +14,8 @@ struct Meter;
 #[global_allocator]
 static METER: Meter = Meter;
 
-fn note(bytes: isize) {
+/// Counts memory that is taken, or with a negative size given back, if the meter is on.
+pub fn note(bytes: isize) {
     if IS_ON.get() {
         HELD.set(HELD.get() + bytes);
         PEAK.set(PEAK.get().max(HELD.get()));

@@ -1,6 +1,7 @@
 //! What each kind of join means, by nested loops.
 
-use winnow_engine::{Field, Kind, NullRule, Recheck, SideSpec, Spec};
+use winnow_engine::join::{Kind, MatchCheck, NullRule, SideSpec, Spec};
+use winnow_engine::rows::Field;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Value {
@@ -11,7 +12,7 @@ pub enum Value {
 
 pub type Tuple = Vec<Value>;
 
-/// The carried columns of the build and the probe row, and the mark.
+/// The payload columns of the build and the probe row, and the mark.
 pub type ResultRow = (Option<Tuple>, Option<Tuple>, Option<bool>);
 
 #[derive(Clone, Debug)]
@@ -20,12 +21,12 @@ pub struct Case {
     pub inputs: Vec<Vec<Tuple>>,
 }
 
-/// The recheck reads the last column of each side.
-pub fn recheck(kind: Recheck, build: &Value, probe: &Value, nulls: NullRule) -> bool {
+/// Confirmation reads the last column of each side.
+pub fn confirm(kind: MatchCheck, build: &Value, probe: &Value, nulls: NullRule) -> bool {
     match kind {
-        Recheck::Nothing => true,
-        Recheck::Keys => equal(build, probe, nulls),
-        Recheck::Condition => *build != Value::Null && *probe != Value::Null && build < probe,
+        MatchCheck::Nothing => true,
+        MatchCheck::Keys => equal(build, probe, nulls),
+        MatchCheck::Residual => *build != Value::Null && *probe != Value::Null && build < probe,
     }
 }
 
@@ -44,17 +45,17 @@ pub fn last_rule(spec: &Spec) -> NullRule {
 fn matches(spec: &Spec, build: &Tuple, probe: &Tuple) -> bool {
     let [b, p] = &spec.sides;
     spec.keys.iter().enumerate().all(|(k, key)| equal(&build[b.keys[k]], &probe[p.keys[k]], key.nulls))
-        && recheck(spec.recheck, &build[build.len() - 1], &probe[probe.len() - 1], last_rule(spec))
+        && confirm(spec.check, &build[build.len() - 1], &probe[probe.len() - 1], last_rule(spec))
 }
 
-fn carried(side: &SideSpec, tuple: &Tuple) -> Option<Tuple> {
-    Some(side.carried.iter().map(|&column| tuple[column].clone()).collect())
+fn payload(side: &SideSpec, tuple: &Tuple) -> Option<Tuple> {
+    Some(side.payload.iter().map(|&column| tuple[column].clone()).collect())
 }
 
 pub fn expected(Case { spec, inputs }: &Case) -> Vec<ResultRow> {
     let (build, probe) = (&inputs[0], &inputs[1]);
-    let build_row = |tuple| carried(&spec.sides[0], tuple);
-    let probe_row = |tuple| carried(&spec.sides[1], tuple);
+    let build_row = |tuple| payload(&spec.sides[0], tuple);
+    let probe_row = |tuple| payload(&spec.sides[1], tuple);
     let has_probe = |b: &Tuple| probe.iter().any(|p| matches(spec, b, p));
     let has_build = |p: &Tuple| build.iter().any(|b| matches(spec, b, p));
     let builds = |matched| build.iter().filter(move |b| has_probe(b) == matched).map(|b| (build_row(b), None, None));

@@ -2,19 +2,20 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use winnow_engine::{Counter, HeadStart, Kind, Recheck};
+use winnow_engine::join::{HeadStart, Kind, MatchCheck};
+use winnow_engine::runtime::Counter;
 
-use crate::cases::{Dice, SET_OPERATIONS, dense_case, random_case};
+use crate::cases::{Dice, SET_OPERATIONS, narrow_range_case, random_case};
 use crate::host::{Setting, run};
 use crate::model::{Case, ResultRow, expected, without_partners};
 
 const TINY: usize = 1;
 const ROOMY: usize = 4 << 20;
 
-fn agrees_with_model(seed: u64, kinds: &[Kind], wild: bool) {
+fn agrees_with_model(seed: u64, kinds: &[Kind], null_aware: bool) {
     let mut dice = Dice::new(seed);
     let kind = dice.pick(kinds);
-    let case = random_case(&mut dice, kind, wild);
+    let case = random_case(&mut dice, kind, null_aware);
     agrees_in_every_setting(&mut dice, &case);
 }
 
@@ -49,9 +50,9 @@ fn a_head_start_changes_no_answer() {
     let mut successes = 0;
     for seed in 0..200 {
         let mut dice = Dice::new(seed);
-        let (kind, wild) = (dice.pick(&[Kind::Mark, Kind::ReverseMark]), dice.pick(&[false, true]));
-        let case = random_case(&mut dice, kind, wild);
-        if case.spec.recheck == Recheck::Nothing {
+        let (kind, null_aware) = (dice.pick(&[Kind::Mark, Kind::ReverseMark]), dice.pick(&[false, true]));
+        let case = random_case(&mut dice, kind, null_aware);
+        if case.spec.check == MatchCheck::Nothing {
             let head_start = HeadStart { rows: dice.pick(&[1, 5, 5000]), searched_rows: dice.pick(&[0, 100, 5000]) };
             let setting = Setting { head_start: Some(head_start), ..Setting::new(1, dice.pick(&[TINY, ROOMY])) };
             assert_gives(&case, setting, &expected(&case));
@@ -91,10 +92,10 @@ proptest! {
     }
 
     #[test]
-    fn set_operations_on_dense_integers_agree_with_nested_loops(seed: u64) {
+    fn set_operations_on_integers_in_a_narrow_range_agree_with_nested_loops(seed: u64) {
         let mut dice = Dice::new(seed);
         let kind = dice.pick(&SET_OPERATIONS);
-        let case = dense_case(&mut dice, kind);
+        let case = narrow_range_case(&mut dice, kind);
         agrees_in_every_setting(&mut dice, &case);
     }
 }

@@ -1,6 +1,8 @@
 //! What a join reads, holds and writes, beyond its answer.
 
-use winnow_engine::{Counter, Field, Key, Kind, NullRule, Recheck, SideSpec, Spec};
+use winnow_engine::join::{Key, Kind, MatchCheck, NullRule, SideSpec, Spec};
+use winnow_engine::rows::Field;
+use winnow_engine::runtime::Counter;
 
 use crate::cases::SET_OPERATIONS;
 use crate::host::{Setting, run};
@@ -17,9 +19,9 @@ fn sparse(keys: impl IntoIterator<Item = i64>) -> Vec<Tuple> {
 }
 
 fn case(kind: Kind, nulls: NullRule, build: Vec<Tuple>, probe: Vec<Tuple>) -> Case {
-    let side = || SideSpec { fields: vec![Field::Word(8)], keys: vec![0], carried: vec![0] };
+    let side = || SideSpec { fields: vec![Field::Word(8)], keys: vec![0], payload: vec![0] };
     let keys = vec![Key { field: Field::Word(8), nulls }];
-    let spec = Spec { kind, keys, recheck: Recheck::Nothing, sides: [side(), side()], split: vec![true; 2] };
+    let spec = Spec { kind, keys, check: MatchCheck::Nothing, sides: [side(), side()], split: vec![true; 2] };
     Case { spec, inputs: vec![build, probe] }
 }
 
@@ -28,7 +30,7 @@ fn not_in(build: Vec<Tuple>, probe: Vec<Tuple>) -> Case {
 }
 
 #[test]
-fn dense_keys_with_outliers_stay_in_a_bitmap() {
+fn keys_in_a_narrow_range_with_outliers_stay_in_a_bitmap() {
     let build = ints((-150_000..150_000).chain([i64::MIN, i64::MAX]));
     let probe = ints((149_000..151_000).chain([i64::MIN, i64::MAX, i64::MAX - 1]));
     for participants in [1, 3] {
@@ -40,27 +42,27 @@ fn dense_keys_with_outliers_stay_in_a_bitmap() {
 }
 
 #[test]
-fn dense_keys_of_a_set_operation_are_counted_in_a_grid() {
+fn a_set_operation_counts_a_narrow_range_in_a_perfect_hash_table() {
     let twice = |keys: std::ops::Range<i64>| ints(keys.clone().chain(keys).map(|key| key * 7 % 40_000));
     for (kind, rows) in SET_OPERATIONS.into_iter().zip([30_000, 30_000, 10_000, 50_000]) {
         let mut case = case(kind, NullRule::MatchesNull, twice(0..40_000), twice(0..30_000));
         case.inputs[1].truncate(30_000);
         for participants in [1, 3] {
             let outcome = run(&case, Setting::new(participants, 16 << 20));
-            assert_eq!((outcome.rows.len(), outcome.stats[Counter::GridRows]), (rows, 80_000), "{kind:?}");
+            assert_eq!((outcome.rows.len(), outcome.stats[Counter::PerfectHashRows]), (rows, 80_000), "{kind:?}");
         }
         case.inputs[0].push(vec![Value::Int(i64::MAX)]);
         let outcome = run(&case, Setting::new(3, 16 << 20));
         let expected = rows + usize::from(matches!(kind, Kind::Except | Kind::ExceptAll));
-        assert_eq!((outcome.rows.len(), outcome.stats[Counter::GridRows]), (expected, 0), "{kind:?}");
+        assert_eq!((outcome.rows.len(), outcome.stats[Counter::PerfectHashRows]), (expected, 0), "{kind:?}");
     }
 }
 
 #[test]
-fn a_grid_stops_the_probe_once_nothing_is_left() {
+fn a_perfect_hash_table_stops_the_probe_once_nothing_is_left() {
     for kind in [Kind::Intersect, Kind::Except, Kind::ExceptAll] {
         let outcome = run(&case(kind, NullRule::MatchesNull, ints(0..300), ints(0..100_000)), Setting::new(1, 1 << 20));
-        assert_eq!((outcome.stats[Counter::GridRows], outcome.stats[Counter::EarlyStops]), (300, 1), "{kind:?}");
+        assert_eq!((outcome.stats[Counter::PerfectHashRows], outcome.stats[Counter::EarlyStops]), (300, 1), "{kind:?}");
         assert_eq!(outcome.rows.len(), if kind == Kind::Intersect { 300 } else { 0 });
     }
 }
@@ -164,7 +166,7 @@ fn nulls_in_every_column_do_not_make_the_disk_traffic_quadratic() {
     let written = |count: i64| {
         let mut case = not_in(rows(count, 1), rows(count, -1));
         case.spec.keys.push(case.spec.keys[0]);
-        case.spec.sides.fill(SideSpec { fields: vec![Field::Word(8); 2], keys: vec![0, 1], carried: Vec::new() });
+        case.spec.sides.fill(SideSpec { fields: vec![Field::Word(8); 2], keys: vec![0, 1], payload: Vec::new() });
         let outcome = run(&case, Setting::new(1, 256 << 10));
         assert_eq!(outcome.rows.len() as i64, count);
         outcome.stats[Counter::BytesWritten]

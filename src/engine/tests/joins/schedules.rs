@@ -2,9 +2,9 @@
 
 use shuttle::scheduler::{PctScheduler, RandomScheduler};
 use shuttle::{Config, MaxSteps, Runner};
-use winnow_engine::Kind::{self, *};
+use winnow_engine::join::Kind::{self, *};
 
-use crate::cases::{Dice, SET_OPERATIONS, dense_case, random_case};
+use crate::cases::{Dice, SET_OPERATIONS, narrow_range_case, random_case};
 use crate::host::Setting;
 use crate::model::{Case, Value, expected};
 use crate::properties::assert_gives;
@@ -12,17 +12,17 @@ use crate::properties::assert_gives;
 const CASES: u64 = 60;
 const SCHEDULES: usize = 10;
 /// Enough to spill at the least budget.
-const MOST_ROWS: usize = 250;
+const MAX_ROWS: usize = 250;
 
-fn holds_under_schedules(kinds: &[Kind], wild: bool) {
-    holds_for_cases(kinds, |dice, kind| random_case(dice, kind, wild));
+fn holds_under_schedules(kinds: &[Kind], null_aware: bool) {
+    holds_for_cases(kinds, |dice, kind| random_case(dice, kind, null_aware));
 }
 
 fn holds_for_cases(kinds: &[Kind], make: impl Fn(&mut Dice, Kind) -> Case) {
     for seed in 0..CASES {
         let mut dice = Dice::new(seed);
         let kind = dice.pick(kinds);
-        let (mut case, rows) = (make(&mut dice, kind), dice.pick(&[40, MOST_ROWS]));
+        let (mut case, rows) = (make(&mut dice, kind), dice.pick(&[40, MAX_ROWS]));
         case.inputs.iter_mut().for_each(|input| input.truncate(rows));
         let setting = Setting {
             shared_slabs: dice.pick(&[usize::MAX, usize::MAX, usize::MAX, 0, 2]),
@@ -52,7 +52,7 @@ fn each_row_of_a_semi_join_comes_out_once() {
 }
 
 #[test]
-fn unmatched_rows_are_swept_once() {
+fn unmatched_rows_are_returned_once() {
     holds_under_schedules(&[Inner, ProbeOuter, BuildOuter, Full], false);
 }
 
@@ -62,18 +62,18 @@ fn no_count_is_lost() {
 }
 
 #[test]
-fn all_agree_on_whether_there_is_a_grid() {
-    holds_for_cases(&SET_OPERATIONS, dense_case);
+fn all_agree_on_whether_there_is_a_perfect_hash_table() {
+    holds_for_cases(&SET_OPERATIONS, narrow_range_case);
 }
 
 /// One participant's rows decide the second input, while the others still hold rows of it.
 #[test]
 fn rows_of_one_input_never_count_for_the_next() {
     holds_for_cases(&[Intersect, IntersectAll], |dice, kind| {
-        let mut case = dense_case(dice, kind);
+        let mut case = narrow_range_case(dice, kind);
         let [common, other] = [1, 2].map(|int| vec![Value::Int(int); case.spec.keys.len()]);
         case.spec.split = vec![true; 3];
-        case.inputs = [&common, &common, &other].map(|tuple| vec![tuple.clone(); MOST_ROWS]).into();
+        case.inputs = [&common, &common, &other].map(|tuple| vec![tuple.clone(); MAX_ROWS]).into();
         case
     });
 }

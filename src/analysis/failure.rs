@@ -1,0 +1,219 @@
+//! Which expressions can raise an error, depending on the rows that they meet.
+
+use std::ffi::CStr;
+
+use pgrx::pg_sys::{self, Const, FuncExpr, Node, NodeTag, Oid, OpExpr, Query, SubLink, SubLinkType, TargetEntry};
+
+use crate::pg::walk::{any_node, calls, search};
+use crate::pg::{List, Pg, Tree, compat, sys};
+
+/// Built-in functions that are not leakproof, yet have a result for all arguments short of a gigabyte.
+const TOTAL: &[&str] = &[
+    "bool_and",
+    "bool_or",
+    "btrim",
+    "count",
+    "every",
+    "int2out",
+    "int4out",
+    "int8out",
+    "jsonb_contains",
+    "jsonb_exists",
+    "jsonb_object_field",
+    "jsonb_object_field_text",
+    "length",
+    "lower",
+    "ltrim",
+    "max",
+    "md5",
+    "min",
+    "now",
+    "rtrim",
+    "textcat",
+    "textin",
+    "textout",
+    "upper",
+    "uuid_out",
+    "varcharin",
+    "varcharout",
+];
+/// Comparisons of these built-in types are total too.
+const COMPARED: &[&str] = &["numeric_", "enum_", "date_", "timestamp_", "timestamptz_", "jsonb_"];
+const COMPARISONS: &[&str] = &["eq", "ne", "lt", "le", "gt", "ge"];
+/// So are these operations on integers.
+const BITWISE: &[&str] = &["and", "or", "xor", "not", "shl", "shr"];
+const DIVISIONS: &[&str] = &["int2div", "int4div", "int8div", "int84div", "int42div", "int2mod", "int4mod", "int8mod"];
+const PATTERN_MATCHES: &[&str] = &["textlike", "textnlike", "texticlike", "texticnlike", "bpcharlike", "bpcharnlike"];
+
+/// It errs towards true. It does not look behind the names of WITH queries or of a subquery's columns.
+pub fn can_fail<'a>(tree: impl Tree<'a>) -> bool {
+    fails(tree.tree(), false)
+}
+
+/// Like `can_fail`, for an expression that stock's planner may drop without looking at it.
+pub fn can_fail_even_in_planning<'a>(tree: impl Tree<'a>) -> bool {
+    fails(tree.tree(), true)
+}
+
+/// Whether anything could fail but the outputs, which are computed for the same rows under any plan.
+pub fn can_fail_before_output(statement: Pg<Query>) -> bool {
+    // The planner has yet to put their expressions in place of such columns.
+    let has_virtual_columns = |node: Pg<Node>| {
+        let tables = node.cast::<Query>().into_iter().flat_map(|query| query.rtable().iter());
+        tables
+            .filter(|table| table.rtekind() == pg_sys::RTEKind::RTE_RELATION)
+            .any(|table| compat::has_virtual_columns(table.relid()))
+    };
+    // A sort key can be computed in a scan, below a join.
+    let fails_early = |node: Pg<Node>| match node.tag() {
+        NodeTag::T_SubLink => can_fail(node.to::<SubLink>().subselect()),
+        NodeTag::T_TargetEntry => node.to::<TargetEntry>().ressortgroupref() != 0 && can_fail(node),
+        _ => false,
+    };
+    if any_node(statement, has_virtual_columns) || any_node(statement.targetList(), fails_early) {
+        return true;
+    }
+    // SAFETY: the copy is only walked, and outlives that.
+    unsafe { can_fail(Pg::new(&mut Query { targetList: std::ptr::null_mut(), ..*statement.raw() })) }
+}
+
+/// Whether a node can raise an error, whatever is below it.
+#[derive(PartialEq)]
+enum Risk {
+    None,
+    /// It calls a function that has no result for some arguments.
+    PartialFunction,
+    Other,
+}
+
+fn fails(tree: Option<Pg<Node>>, in_planning: bool) -> bool {
+    search(tree, |node, walk| match risk_of(node) {
+        Risk::None => {
+            if node.tag() != NodeTag::T_RangeTblFunction {
+                walk.descend(node);
+            }
+            false
+        }
+        // The calls below one that is folded are folded too.
+        Risk::PartialFunction if !in_planning && is_folded_by_planner(node) => {
+            any_node(node, |below| risk_of(below) == Risk::Other)
+        }
+        _ => true,
+    })
+}
+
+fn risk_of(node: Pg<Node>) -> Risk {
+    use NodeTag::*;
+    let fails_itself = match node.tag() {
+        T_List | T_Var | T_Const | T_Param | T_PlaceHolderVar | T_TargetEntry | T_BoolExpr | T_BooleanTest
+        | T_NullTest | T_RelabelType | T_CollateExpr | T_CaseExpr | T_CaseWhen | T_CaseTestExpr | T_CoalesceExpr
+        | T_RowExpr | T_FieldSelect | T_SQLValueFunction | T_FromExpr | T_JoinExpr | T_RangeTblRef
+        | T_SetOperationStmt | T_CommonTableExpr | T_SortGroupClause | T_CurrentOfExpr => false,
+        T_RangeTblFunction => !is_integer_series(node.to::<pg_sys::RangeTblFunction>().funcexpr()),
+        T_SubLink => !matches!(
+            node.to::<SubLink>().subLinkType(),
+            SubLinkType::ANY_SUBLINK | SubLinkType::ALL_SUBLINK | SubLinkType::EXISTS_SUBLINK
+        ),
+        T_ArrayExpr => node.to::<pg_sys::ArrayExpr>().multidims(),
+        T_Query => [node.to::<Query>().limitCount(), node.to::<Query>().limitOffset()]
+            .into_iter()
+            .flatten()
+            .any(may_be_negative),
+        T_FuncExpr | T_OpExpr | T_DistinctExpr | T_NullIfExpr | T_ScalarArrayOpExpr | T_RowCompareExpr
+        | T_CoerceViaIO | T_Aggref => {
+            return if calls(node, &|function| !is_total(function, node)) { Risk::PartialFunction } else { Risk::None };
+        }
+        _ => true,
+    };
+    if fails_itself { Risk::Other } else { Risk::None }
+}
+
+/// The planner evaluates such an expression for stock's plan too, to simplify it or to estimate with it.
+fn is_folded_by_planner(node: Pg<Node>) -> bool {
+    use NodeTag::*;
+    !any_node(node, |node| {
+        matches!(node.tag(), T_Var | T_Param | T_Aggref | T_SubLink | T_CaseTestExpr | T_PlaceHolderVar)
+    }) && !any_node(node, |node| calls(node, &|function| !is_built_in(function)))
+}
+
+fn is_built_in(function: Oid) -> bool {
+    function.to_u32() < pg_sys::FirstGenbkiObjectId
+}
+
+fn is_integer_series(call: Option<Pg<Node>>) -> bool {
+    let series = [pg_sys::F_GENERATE_SERIES_INT4_INT4, pg_sys::F_GENERATE_SERIES_INT8_INT8];
+    call.and_then(Pg::cast::<FuncExpr>)
+        .is_some_and(|call| series.contains(&call.funcid().to_u32()) && !can_fail(call.args()))
+}
+
+fn may_be_negative(limit: Pg<Node>) -> bool {
+    constant(limit).is_none_or(|limit| (limit.constvalue().value() as i64) < 0)
+}
+
+/// Looks through the casts that the parser puts on a literal.
+fn constant(expr: Pg<Node>) -> Option<Pg<Const>> {
+    let expr = expr.without_relabel();
+    match expr.cast::<FuncExpr>() {
+        Some(cast) if cast.funcid().to_u32() == pg_sys::F_INT8_INT4 => constant(cast.args().iter().next()?),
+        _ => expr.cast::<Const>().filter(|constant| !constant.constisnull()),
+    }
+}
+
+fn is_total(function: Oid, call: Pg<Node>) -> bool {
+    use pg_sys::{
+        F_INT4_INT2, F_INT8_INT2, F_INT8_INT4, F_NUMERIC_INT2, F_NUMERIC_INT4, F_NUMERIC_INT8, F_SUM_INT2, F_SUM_INT4,
+        F_SUM_INT8, F_TEXT_BPCHAR, F_TEXT_NAME,
+    };
+    if sys::get_func_leakproof(function) {
+        return true;
+    }
+    let name = sys::function_name(function);
+    let arguments = match call.tag() {
+        NodeTag::T_OpExpr => call.to::<OpExpr>().args(),
+        NodeTag::T_FuncExpr => call.to::<FuncExpr>().args(),
+        _ => List::NIL,
+    };
+    let second = || constant(arguments.get(1)?);
+    let is_comparison = |kind: &&str| {
+        name.strip_prefix(kind).is_some_and(|rest| COMPARISONS.contains(&rest.split('_').next().unwrap_or(rest)))
+    };
+    let widenings = [
+        F_INT4_INT2,
+        F_INT8_INT2,
+        F_INT8_INT4,
+        F_NUMERIC_INT2,
+        F_NUMERIC_INT4,
+        F_NUMERIC_INT8,
+        F_TEXT_BPCHAR,
+        F_TEXT_NAME,
+    ];
+    let sums = [F_SUM_INT2, F_SUM_INT4, F_SUM_INT8];
+    is_built_in(function)
+        && match &*name {
+            _ if widenings.contains(&function.to_u32()) || sums.contains(&function.to_u32()) => true,
+            // The form with an encoding checks its input.
+            "length" => arguments.len() == 1,
+            name if DIVISIONS.contains(&name) => {
+                second().is_some_and(|divisor| divisor.constvalue().value() as i64 > 0)
+            }
+            name if PATTERN_MATCHES.contains(&name) => second().is_some_and(|pattern| is_sound_pattern(pattern, call)),
+            name if name
+                .strip_prefix("int")
+                .and_then(|rest| rest.get(1..))
+                .is_some_and(|rest| BITWISE.contains(&rest)) =>
+            {
+                true
+            }
+            name => TOTAL.contains(&name) || COMPARED.iter().any(is_comparison),
+        }
+}
+
+/// `LIKE 'a\'` fails, and so does LIKE under a nondeterministic collation.
+fn is_sound_pattern(pattern: Pg<Const>, call: Pg<Node>) -> bool {
+    let collation = sys::exprInputCollation(call);
+    // SAFETY: the second argument of each of these functions is text.
+    let text = unsafe { CStr::from_ptr(sys::text_to_cstring(pattern.constvalue().cast_mut_ptr())) };
+    !text.to_bytes().ends_with(b"\\")
+        && collation != pg_sys::InvalidOid
+        && sys::get_collation_isdeterministic(collation)
+}

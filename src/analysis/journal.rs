@@ -1,0 +1,114 @@
+//! The reasons behind the planner's choices. They are kept only while `winnow.explain` plans its statement.
+
+use std::ffi::c_char;
+
+use pgrx::pg_sys::{PlannedStmt, PlannerInfo, Query, RelOptInfo, SubLink};
+
+use super::Reason;
+use crate::pg::walk::each_node;
+use crate::pg::{Pg, Scoped};
+
+/// Names a subquery by its query id, which is otherwise unused there and survives copying. Zero names none.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Subject(pub usize);
+
+impl Subject {
+    pub fn subquery(query: Pg<Query>) -> Self {
+        // SAFETY: the query is well-formed. The field's type differs between versions.
+        Self(unsafe { (*query.raw()).queryId } as usize)
+    }
+
+    pub fn assign_to(self, query: Pg<Query>) {
+        // SAFETY: any id is harmless.
+        unsafe { set!(query, queryId: self.0 as _) }
+    }
+}
+
+/// What an operator made of a relation.
+pub struct Offer {
+    /// The address of the query level.
+    pub level: usize,
+    /// The range table indexes of the relation.
+    pub members: Vec<i32>,
+    pub work: Work,
+    /// The least total cost of our serial and of our partial paths.
+    pub costs: Result<[f64; 2], Reason>,
+}
+
+pub struct Work {
+    /// As `winnow.explain` shows it.
+    pub kind: String,
+    /// For a join, the range table indexes of its inner side.
+    pub inner: Option<Vec<i32>>,
+    /// The subquery that it stands for.
+    pub subquery: Option<Subject>,
+}
+
+#[derive(Default)]
+pub struct Journal {
+    pub reasons: Vec<(Subject, Reason)>,
+    pub offers: Vec<Offer>,
+    /// The address of each plan that was made, with its topmost level.
+    pub plans: Vec<(usize, *mut PlannerInfo)>,
+    last_top_level: Option<*mut PlannerInfo>,
+    is_open: bool,
+    /// The address of the statement's text, by which the planner hook knows it.
+    text: usize,
+}
+
+static JOURNAL: Scoped<Journal> = Scoped::new();
+
+/// Keeps a journal of the statement with this text, which `work` plans.
+pub fn keep<T>(text: *const c_char, work: impl FnOnce() -> T) -> (T, Journal) {
+    let (result, journal) = JOURNAL.during(Some(Journal { text: text.addr(), ..Journal::default() }), work);
+    (result, journal.expect("nested calls put the journal back"))
+}
+
+/// Runs the planner hook. Statements that are planned on the way, as when a function is folded, leave no notes.
+pub fn during<T>(text: *const c_char, work: impl FnOnce() -> T) -> T {
+    let was_open = JOURNAL.with(|journal| std::mem::replace(&mut journal.is_open, journal.text == text.addr()));
+    let _restore = scopeguard::guard((), |()| _ = JOURNAL.with(|journal| journal.is_open = was_open == Some(true)));
+    work()
+}
+
+/// `work` must not call the server.
+fn write(work: impl FnOnce(&mut Journal)) {
+    JOURNAL.with(|journal| journal.is_open.then(|| work(journal)));
+}
+
+pub fn is_kept() -> bool {
+    JOURNAL.with(|journal| journal.is_open) == Some(true)
+}
+
+/// The first reason for a subquery stands.
+pub fn note(subquery: Subject, reason: Reason) {
+    write(|journal| journal.reasons.push((subquery, reason)));
+}
+
+pub fn note_subqueries(query: Pg<Query>, reason: Reason) {
+    if is_kept() {
+        each_node(query, |node| {
+            node.cast::<SubLink>().into_iter().for_each(|link| note(Subject::subquery(link.subquery()), reason));
+        });
+    }
+}
+
+pub fn note_offer(
+    root: Pg<PlannerInfo>,
+    relation: Pg<RelOptInfo>,
+    work: impl FnOnce() -> Work,
+    costs: Result<[f64; 2], Reason>,
+) {
+    if is_kept() {
+        let offer = Offer { level: root.address(), members: relation.relids().members(), work: work(), costs };
+        write(|journal| journal.offers.push(offer));
+    }
+}
+
+pub fn note_top_level(root: Pg<PlannerInfo>) {
+    write(|journal| journal.last_top_level = Some(root.raw()));
+}
+
+pub fn note_plan(statement: Pg<PlannedStmt>) {
+    write(|journal| journal.plans.extend(journal.last_top_level.take().map(|root| (statement.address(), root))));
+}

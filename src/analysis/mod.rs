@@ -1,0 +1,13 @@
+//! Facts about queries, paths and plans, and the reasons that `winnow.explain` gives.
+
+pub mod effects;
+pub mod estimates;
+pub mod failure;
+pub mod hazards;
+pub mod journal;
+pub mod planning;
+mod reason;
+pub mod renaming;
+pub mod tree;
+
+pub use reason::{Reason, require, require_on};

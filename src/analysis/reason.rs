@@ -1,0 +1,121 @@
+//! Why something is left to stock, in the words of `winnow.explain`.
+
+use std::ffi::CStr;
+
+use crate::pg::settings::Switch;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reason {
+    /// The total costs of the two plans.
+    Cost {
+        stock: f64,
+        ours: f64,
+    },
+    /// The name of a setting that is off.
+    Switch(&'static CStr),
+    Unhashable,
+    NoEquality,
+    SideEffects,
+    TooManyColumns,
+    TooDeep,
+    RecordField,
+    MergeIntoView,
+    Underestimated,
+    Lateral,
+    Foreign,
+    ForeignWrite,
+    Gated,
+    CouldFail,
+    MayVary,
+    EvaluatedOnce,
+    Complex,
+    Position,
+    Rechecked,
+    OtherPlanner,
+    /// No operator is for this.
+    NotServed,
+}
+
+impl Reason {
+    /// The reason, and a hint.
+    pub fn describe(self) -> (String, String) {
+        let (reason, hint) = match self {
+            Reason::Cost { stock, ours } => {
+                let why = if ours < stock {
+                    "Stock's plan starts sooner, or keeps an order that the query needs."
+                } else {
+                    "If the row estimates are wrong, run ANALYZE."
+                };
+                let reason = format!("cost: {stock:.2} for stock, {ours:.2} for pg_winnow");
+                return (reason, format!("{why} To compare times, SET winnow.mode = force."));
+            }
+            Reason::Switch(name) => {
+                let name = name.to_string_lossy();
+                let value = if name == "winnow.mode" { "auto" } else { "on" };
+                return (format!("switch: {name} is off"), format!("SET {name} = {value};"));
+            }
+            Reason::Unhashable => (
+                "unhashable type or operator",
+                "Compare with a strict equality that has a hash operator class, casting the values if need be.",
+            ),
+            Reason::NoEquality => ("no equality between the two sides", "A hash join needs one."),
+            Reason::SideEffects => (
+                "volatile function or row lock",
+                "Declare the function STABLE if it is, or move it and FOR UPDATE to an outer query.",
+            ),
+            Reason::TooManyColumns => ("limit: more than 64 columns", "Compare some of the columns as one ROW value."),
+            Reason::TooDeep => ("limit: nested too deeply", "Store the inner part's rows in a table first."),
+            Reason::RecordField => ("limit: a field of an anonymous record", "Cast the record to a named type."),
+            Reason::MergeIntoView => ("limit: MERGE into a view with triggers", "Merge into the view's table."),
+            Reason::Underestimated => (
+                "the planner expects far too few rows from a join on several keys",
+                "A cheaper join here could lead it to a worse join order. To compare times, SET winnow.mode = force.",
+            ),
+            Reason::Lateral => ("LATERAL reference", "Write the reference as a join condition."),
+            Reason::Foreign => ("a foreign server could run the join", "Pushing it down saves fetching the rows."),
+            Reason::ForeignWrite => (
+                "another extension takes part in the write",
+                "It may read the plan, and knows only stock's joins. Select the rows' keys in a MATERIALIZED WITH query.",
+            ),
+            Reason::Gated => (
+                "a condition with no columns, on PostgreSQL 15 or 16",
+                "Move the condition to an outer query, above OFFSET 0.",
+            ),
+            Reason::CouldFail => (
+                "a join could raise an error that stock would not",
+                "An expression in or beside the test can fail on some rows. Compute it in a MATERIALIZED WITH query.",
+            ),
+            Reason::MayVary => (
+                "the subquery could give different rows when run twice",
+                "If NULL need not be told from false, write IS TRUE after the test.",
+            ),
+            Reason::EvaluatedOnce => ("stock evaluates it only once", "It uses no column of the outer query."),
+            Reason::Complex => (
+                "the subquery cannot become a join",
+                "A correlated subquery may have only FROM and WHERE. The left side of IN may have no subquery or window function.",
+            ),
+            Reason::Rechecked => (
+                "a join would change how a concurrently updated row is rechecked",
+                "Move the test out of the LATERAL or correlated subquery, or compute it in a MATERIALIZED WITH query.",
+            ),
+            Reason::Position => (
+                "the subquery is in a place that is not rewritten",
+                "Tests are served in WHERE, ON, HAVING and select lists, outside row security policies and MERGE.",
+            ),
+            Reason::OtherPlanner => ("another extension made the plan", "Its plans are left as they are."),
+            Reason::NotServed => (
+                "pg_winnow has no node for this",
+                "It serves IN, EXISTS, their negations, joins, INTERSECT and EXCEPT.",
+            ),
+        };
+        (reason.into(), hint.into())
+    }
+}
+
+pub fn require(holds: bool, otherwise: Reason) -> Result<(), Reason> {
+    if holds { Ok(()) } else { Err(otherwise) }
+}
+
+pub fn require_on(switch: &Switch) -> Result<(), Reason> {
+    require(switch.get(), Reason::Switch(switch.name()))
+}

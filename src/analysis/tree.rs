@@ -1,0 +1,81 @@
+//! Walking finished plans and paths.
+
+use pgrx::pg_sys::{self, NodeTag, Path, Plan, PlannedStmt, PlannerInfo};
+
+use crate::pg::{Pg, compat};
+
+/// Our nodes take more stack than stock's, so they stay out of a statement's upper levels once it is this deep.
+const MAX_DEPTH: usize = 100;
+
+/// All nodes of a statement, those of its subplans included.
+pub fn plans(statement: Pg<PlannedStmt>) -> Vec<Pg<Plan>> {
+    plans_under(statement.subplans().entries().flatten().chain([statement.planTree()]))
+}
+
+/// These nodes, and all below them.
+pub fn plans_under<'a>(tops: impl IntoIterator<Item = Pg<'a, Plan>>) -> Vec<Pg<'a, Plan>> {
+    let (mut all, mut visited) = (Vec::from_iter(tops), 0);
+    while let Some(&plan) = all.get(visited) {
+        all.extend([plan.lefttree(), plan.righttree()].into_iter().flatten());
+        match plan.tag() {
+            NodeTag::T_Append => all.extend(plan.to::<pg_sys::Append>().appendplans().iter()),
+            NodeTag::T_MergeAppend => all.extend(plan.to::<pg_sys::MergeAppend>().mergeplans().iter()),
+            NodeTag::T_CustomScan => all.extend(plan.to::<pg_sys::CustomScan>().custom_plans().iter()),
+            NodeTag::T_SubqueryScan => all.push(plan.to::<pg_sys::SubqueryScan>().subplan()),
+            _ => {}
+        }
+        visited += 1;
+    }
+    all
+}
+
+/// Whether the query levels above a node and the plan levels below it come to more than [`MAX_DEPTH`].
+pub fn is_too_deep(root: Pg<PlannerInfo>, children: &[Pg<Path>]) -> bool {
+    let mut level = children.to_vec();
+    for _ in root.query_level() as usize..MAX_DEPTH {
+        level = level.into_iter().flat_map(children_of_path).collect();
+        if level.is_empty() {
+            return false;
+        }
+    }
+    true
+}
+
+pub fn children_of_path(path: Pg<Path>) -> Vec<Pg<Path>> {
+    use NodeTag::*;
+    if let Some(join) = path.as_join() {
+        return vec![join.outerjoinpath(), join.innerjoinpath()];
+    }
+    match path.tag() {
+        T_RecursiveUnionPath => {
+            let union = path.to::<pg_sys::RecursiveUnionPath>();
+            vec![union.leftpath(), union.rightpath()]
+        }
+        T_SetOpPath => compat::inputs_of_set_operation(path.to()),
+        T_AppendPath => path.to::<pg_sys::AppendPath>().subpaths().iter().collect(),
+        T_MergeAppendPath => path.to::<pg_sys::MergeAppendPath>().subpaths().iter().collect(),
+        T_CustomPath => path.to::<pg_sys::CustomPath>().custom_paths().iter().collect(),
+        T_SubqueryScanPath
+        | T_MaterialPath
+        | T_MemoizePath
+        | T_UniquePath
+        | T_GatherPath
+        | T_GatherMergePath
+        | T_ProjectionPath
+        | T_ProjectSetPath
+        | T_SortPath
+        | T_IncrementalSortPath
+        | T_GroupPath
+        | T_UpperUniquePath
+        | T_AggPath
+        | T_GroupingSetsPath
+        | T_WindowAggPath
+        | T_LockRowsPath
+        | T_ModifyTablePath
+        | T_LimitPath => {
+            // SAFETY: in each of these the child is the first field after the `Path`.
+            unsafe { path.view::<pg_sys::MaterialPath>() }.subpath().into_iter().collect()
+        }
+        _ => Vec::new(),
+    }
+}

@@ -1,0 +1,214 @@
+//! The run state of a build-and-probe node.
+
+use pgrx::pg_sys::{CustomScan, CustomScanState, NodeTag};
+use winnow_engine::join::{self as engine, Join, Plan, SharedState, Tuning};
+use winnow_engine::rows::Column;
+use winnow_engine::runtime::{Counter, Stats};
+
+use super::inputs::Inputs;
+use super::layout::Layout;
+use super::output::Returned;
+use super::{Exprs, Spec, explain};
+use crate::expr::aggregate::calls_of;
+use crate::node::explain::Printer;
+use crate::node::statistics::{self, Counts};
+use crate::node::{Execution, Started};
+use crate::pg::Pg;
+use crate::pg::walk::any_node;
+use crate::runtime::{Host, Limits, Shared};
+
+/// A child starts at once if at most this share of its cost comes before its first row.
+const PROMPT_START: f64 = 0.01;
+
+/// This participant's part in one scan.
+struct Run<'e> {
+    join: Join,
+    host: Host<'e>,
+    /// The state of a run with one participant, and the words that it is in.
+    private: Option<(SharedState, Vec<u64>)>,
+}
+
+pub struct BuildProbe<'e> {
+    node: Pg<'e, CustomScanState>,
+    spec: Spec,
+    engine_spec: engine::Spec,
+    plan: Plan,
+    limits: Limits,
+    /// A finished run is kept if a rescan may use its table.
+    run: Option<Run<'e>>,
+    inputs: Inputs<'e>,
+    returned: Returned,
+    shared: Option<Shared<'e>>,
+    /// Of the runs that have ended.
+    stats: Stats,
+    build_keys_have_params: bool,
+}
+
+fn compile(scan: Pg<CustomScan>, spec: &Spec, engine_spec: &engine::Spec, limits: Limits) -> Plan {
+    let probe = spec.input_children().nth(1).and_then(|child| scan.custom_plans().get(child)).expect("a probe input");
+    let tuning = Tuning {
+        budget_bytes: limits.budget_bytes,
+        // Rows leave a spilled node in the order of its hash, so each node has its own.
+        seed: scan.plan_node_id() as u64,
+        hash_mask: !0,
+        bloom_filter: limits.bloom_filter,
+        is_drained: calls_of(scan).next().is_some(),
+        probe_starts_at_once: probe.startup_cost() <= PROMPT_START * probe.total_cost(),
+        probe_is_smaller: spec.smaller_child.is_some(),
+    };
+    Plan::new(engine_spec.clone(), tuning)
+}
+
+impl<'e> BuildProbe<'e> {
+    pub fn new(node: &Started<'e>, spec: Spec) -> Self {
+        let (scan, exprs) = (node.scan(), Exprs::of(node.scan()));
+        let layout = Layout::new(scan, &spec, node.returned());
+        let engine_spec = layout.engine_spec(&spec, !exprs.residual.is_empty());
+        let plan = compile(scan, &spec, &engine_spec, node.limits());
+        Self {
+            node: node.state(),
+            inputs: Inputs::new(node, &spec, &layout, &plan),
+            returned: Returned::new(node, spec.kind, &layout),
+            plan,
+            engine_spec,
+            limits: node.limits(),
+            run: None,
+            shared: None,
+            stats: Stats::default(),
+            build_keys_have_params: any_node(exprs.keys[0], |node| {
+                matches!(node.tag(), NodeTag::T_Param | NodeTag::T_SubPlan)
+            }),
+            spec,
+        }
+    }
+
+    fn shared_state(&self, shared: Shared) -> SharedState {
+        // SAFETY: the leader zeroed words for this plan and this many participants.
+        unsafe { SharedState::at(shared.words().cast(), &self.plan, shared.participants()) }
+    }
+
+    fn start_run(&self) -> Run<'e> {
+        let shared = self.shared.filter(|shared| shared.has_others());
+        // SAFETY: the words are zeroed, and kept as long as the join. It is always given this plan, host and inputs.
+        unsafe {
+            if let Some(shared) = shared {
+                return Run {
+                    join: Join::new(&self.plan, self.shared_state(shared)),
+                    host: Host::new(Some(shared)),
+                    private: None,
+                };
+            }
+            let mut words = vec![0; SharedState::words(&self.plan, 1)];
+            let state = SharedState::at(words.as_mut_ptr(), &self.plan, 1);
+            let mut join = Join::new(&self.plan, state);
+            if let Some(head_start) = self.spec.head_start {
+                join = join.with_head_start(&self.plan, head_start);
+            }
+            Run { join, host: Host::new(None), private: Some((state, words)) }
+        }
+    }
+
+    /// Adds what this participant has done since the last call to `winnow.stats`, and to the run's own counters.
+    fn report(&mut self) {
+        let Some(run) = &mut self.run else { return };
+        let stats = run.join.report();
+        let counts = Counts {
+            executions: stats[Counter::Runs],
+            parallel_executions: stats[Counter::SharedRuns],
+            rows: stats[Counter::OutputRows],
+            spills: stats[Counter::SpilledRuns],
+            bytes_spilled: stats[Counter::BytesWritten],
+            early_null_stops: stats[Counter::NullStops],
+            bloom_rejections: stats[Counter::FilterRejected],
+        };
+        statistics::add(self.node.plan().to(), counts);
+    }
+
+    fn build_is_unchanged(&self) -> bool {
+        if self.node.plan().parallel_aware() || (self.build_keys_have_params && !self.node.changed_params().is_empty())
+        {
+            return false;
+        }
+        // EvalPlanQual rescans the whole plan for each row, by marking a parameter of its own as changed.
+        let recheck = self.node.state().es_epq_active().filter(|_| self.spec.build_outlives_rechecks);
+        let changed = self.inputs.child(0).changed_params();
+        changed.iter().all(|&param| recheck.is_some_and(|recheck| param == recheck.epqParam()))
+    }
+}
+
+// SAFETY: `Returned` gives the engine's output, which lasts until the join is next called, as `Layout` describes it.
+unsafe impl<'e> Execution<'e> for BuildProbe<'e> {
+    fn advance(&mut self) -> Option<usize> {
+        if self.run.is_none() {
+            self.run = Some(self.start_run());
+        }
+        let Run { join, host, .. } = self.run.as_mut()?;
+        let output = join.advance(&self.plan, host, &mut self.inputs).then(|| join.output())?;
+        // SAFETY: the output is that of the plan that was compiled from the same layout.
+        unsafe { self.returned.load(output) };
+        Some(output.len)
+    }
+
+    fn column(&self, index: usize) -> &Column {
+        self.returned.column(index, self.run.as_ref().expect("there is a batch").join.output())
+    }
+
+    fn finish(&mut self, expects_rescan: bool) {
+        if expects_rescan {
+            return self.run.iter_mut().for_each(|run| run.host.close_files());
+        }
+        self.end_run();
+        self.returned.free_buffers();
+        self.inputs.free_buffers();
+    }
+
+    fn rescan(&mut self) {
+        let keeps_table = self.run.is_some()
+            && self.build_is_unchanged()
+            && self.run.as_mut().is_some_and(|run| run.join.rewind(&self.plan, &mut run.host, &mut self.inputs));
+        if !keeps_table {
+            self.end_run();
+        }
+        self.inputs.restart_from(keeps_table.into());
+    }
+
+    fn end_run(&mut self) {
+        self.report();
+        if let Some(Run { join, host, private }) = self.run.take() {
+            drop(join);
+            private.iter().for_each(|(state, _)| self.stats.absorb(&state.stats()));
+            host.end();
+        }
+    }
+
+    fn shared_words(&self, participants: usize) -> usize {
+        SharedState::words(&self.plan, participants)
+    }
+
+    unsafe fn share(&mut self, shared: Shared<'e>) {
+        self.end_run();
+        if shared.limits() != self.limits {
+            self.limits = shared.limits();
+            self.plan = compile(self.node.plan().to(), &self.spec, &self.engine_spec, self.limits);
+            self.inputs.fit_to(&self.plan);
+        }
+        self.shared = Some(shared);
+    }
+
+    fn unshare(&mut self) {
+        let shared = self.shared.take();
+        self.end_run();
+        if let Some(shared) = shared {
+            self.stats.absorb(&self.shared_state(shared).stats());
+        }
+    }
+
+    fn explain(&mut self, printer: &Printer) {
+        self.report();
+        let mut stats = self.stats;
+        if let Some(Run { private: Some((state, _)), .. }) = &self.run {
+            stats.absorb(&state.stats());
+        }
+        explain::show_run(printer, &self.spec, self.plan.key_shape(), &stats);
+    }
+}

@@ -1,0 +1,81 @@
+//! What the planner tells the executor about a build-and-probe node.
+
+use pgrx::pg_sys::{CustomScan, Node};
+use serde::{Deserialize, Serialize};
+use winnow_engine::join::{HeadStart, Kind, NullRule};
+
+use crate::analysis::hazards::ReadAhead;
+use crate::expr::equality::{Equality, KeyEncoding};
+use crate::node::plan::exprs_of;
+use crate::pg::{List, Pg};
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct KeySpec {
+    pub equality: Equality,
+    pub nulls: NullRule,
+    /// The build side's value is the operator's left argument.
+    pub build_is_left: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Spec {
+    pub kind: Kind,
+    pub keys: Vec<KeySpec>,
+    /// The child that is hashed. The others are probe inputs.
+    pub build_child: usize,
+    /// The smallest child of an INTERSECT, if another is hashed. It is the first probe input.
+    pub smaller_child: Option<usize>,
+    /// For each child, whether its plan is partial.
+    pub partial: Vec<bool>,
+    /// For the probe inputs.
+    pub read_ahead: ReadAhead,
+    pub head_start: Option<HeadStart>,
+    /// The build side has no row marks, so EvalPlanQual reads the same rows from it for each recheck.
+    pub build_outlives_rechecks: bool,
+}
+
+impl Spec {
+    pub fn new(kind: Kind, keys: Vec<KeySpec>, build_child: usize) -> Self {
+        Self {
+            kind,
+            keys,
+            build_child,
+            smaller_child: None,
+            partial: Vec::new(),
+            read_ahead: ReadAhead::Freely,
+            head_start: None,
+            build_outlives_rechecks: false,
+        }
+    }
+
+    /// The child for each of the engine's inputs.
+    pub fn input_children(&self) -> impl Iterator<Item = usize> {
+        let first = [Some(self.build_child), self.smaller_child];
+        let others = (0..self.partial.len()).filter(move |&child| !first.contains(&Some(child)));
+        first.into_iter().flatten().chain(others)
+    }
+
+    pub fn has_hashed_key(&self) -> bool {
+        self.keys.iter().any(|key| key.equality.encoding() == KeyEncoding::Hashed)
+    }
+}
+
+/// The expressions of a join. A set operation has none: its keys are its columns.
+#[derive(Clone, Copy)]
+pub struct Exprs<'a> {
+    /// For the build and the probe side.
+    pub keys: [List<'a, Node>; 2],
+    /// Conditions that a pair with equal keys must also meet.
+    pub residual: List<'a, Node>,
+}
+
+impl<'a> Exprs<'a> {
+    /// As a path's template takes them.
+    pub fn lists(self) -> Vec<List<'a, Node>> {
+        vec![self.keys[0], self.keys[1], self.residual]
+    }
+
+    pub fn of(scan: Pg<'a, CustomScan>) -> Self {
+        Self { keys: [0, 1].map(|side| exprs_of(scan, side)), residual: exprs_of(scan, 2) }
+    }
+}

@@ -1,0 +1,153 @@
+//! Ruling out probe rows by their keys: before they go to disk, and if the host can, before it decodes them.
+
+use super::assemble::Built;
+use super::env::Env;
+use super::kind::Side;
+use super::plan::Plan;
+use crate::hash::{BloomOnTrial, RuntimeFilter, Trial};
+use crate::rows::{select, select_all};
+use crate::runtime::{Counter, Stats};
+use crate::storage::partition_of;
+
+/// A row that passes the runtime filter is looked up twice, so the filter must reject half of the rows to pay.
+const MIN_FILTERED_SHARE: usize = 2;
+/// A filter's test costs about an eighth of spilling a row and joining it later, and a third of a lookup.
+const MIN_EVICTED_SHARE: usize = 8;
+const MIN_RESIDENT_SHARE: usize = 3;
+
+pub struct Filters {
+    filter: Option<BloomOnTrial>,
+    table_filter: Option<BloomOnTrial>,
+    trial: Trial,
+    /// The current batch has passed the runtime filter, which includes the Bloom filters.
+    is_filtered: bool,
+    hashes: Vec<u64>,
+    rows: Vec<u32>,
+    evicted: Vec<u32>,
+}
+
+impl Filters {
+    pub fn new(built: &Built) -> Self {
+        Self {
+            filter: built.filter.map(|filter| BloomOnTrial::new(filter, MIN_EVICTED_SHARE)),
+            table_filter: built.table_filter.map(|filter| BloomOnTrial::new(filter, MIN_RESIDENT_SHARE)),
+            trial: Trial::new(MIN_FILTERED_SHARE),
+            is_filtered: false,
+            hashes: Vec::new(),
+            rows: Vec::new(),
+            evicted: Vec::new(),
+        }
+    }
+
+    /// Runs a read, with a runtime filter if the key is one word and unmatched rows are not returned.
+    ///
+    /// # Safety
+    /// `built` must be the one that this was made from, and the Index phase must have ended.
+    pub unsafe fn read(
+        &mut self,
+        env: &mut Env,
+        built: &Built,
+        read: impl FnOnce(&mut Env, Option<&mut dyn RuntimeFilter>) -> bool,
+    ) -> bool {
+        let plan = env.plan;
+        let drops_unmatched = !plan.spec.kind.keeps(Side::Probe).wants(false) && plan.null_aware_keys == 0;
+        let column = plan.layouts(Side::Probe).key_only.key.lone_word();
+        let Some(column) = column.filter(|_| drops_unmatched && built.shortcut.is_none()) else {
+            return read(env, None);
+        };
+        self.is_filtered = false;
+        let mut runtime_filter =
+            KeyFilter { filters: self, plan, built, resident: env.resident(), column, stats: Stats::default() };
+        let has_more = read(env, Some(&mut runtime_filter));
+        env.participant.stats.absorb(&runtime_filter.stats);
+        has_more
+    }
+
+    /// Keeps the rows that may have a match in memory.
+    ///
+    /// # Safety
+    /// The Index phase must have ended, and the rows must be of partitions in memory.
+    pub unsafe fn retain_resident(&mut self, env: &mut Env, hashes: &[u64], rows: &mut Vec<u32>) {
+        if let Some(filter) = self.table_filter.as_mut().filter(|_| !self.is_filtered) {
+            // SAFETY: each partition in memory has a part of this filter.
+            unsafe { filter.retain(&mut env.participant.stats, hashes, rows) };
+        }
+    }
+
+    /// Keeps the rows that may have a match on disk.
+    ///
+    /// # Safety
+    /// What this was made from must still be in memory.
+    pub unsafe fn retain_evicted(&mut self, env: &mut Env, hashes: &[u64], rows: &mut Vec<u32>) {
+        if let Some(filter) = self.filter.as_mut().filter(|_| !self.is_filtered) {
+            // SAFETY: this filter has one part, for every hash.
+            unsafe { filter.retain(&mut env.participant.stats, hashes, rows) };
+        }
+    }
+}
+
+/// Moves to `evicted` the rows whose partitions are on disk.
+pub fn split_evicted(plan: &Plan, resident: usize, hashes: &[u64], rows: &mut Vec<u32>, evicted: &mut Vec<u32>) {
+    let is_resident = |row: u32| partition_of(hashes[row as usize], 0, plan.budget.partitions) < resident;
+    evicted.clear();
+    if resident == 0 {
+        std::mem::swap(rows, evicted);
+    } else if resident < plan.budget.partitions {
+        evicted.resize(rows.len(), 0);
+        let (places, mut count) = (evicted.as_mut_slice(), 0);
+        select(rows, |row| {
+            let stays = is_resident(row);
+            places[count] = row;
+            count += usize::from(!stays);
+            stays
+        });
+        evicted.truncate(count);
+    }
+}
+
+struct KeyFilter<'a> {
+    filters: &'a mut Filters,
+    plan: &'a Plan,
+    built: &'a Built,
+    resident: usize,
+    column: usize,
+    stats: Stats,
+}
+
+impl RuntimeFilter for KeyFilter<'_> {
+    fn column(&self) -> usize {
+        self.column
+    }
+
+    fn wants(&mut self, rows: usize) -> bool {
+        self.filters.trial.wants(rows)
+    }
+
+    fn apply(&mut self, keys: &[u64], needed: &mut [bool]) {
+        let Filters { filter, trial, is_filtered, hashes, rows, evicted, .. } = self.filters;
+        needed.fill(false);
+        select_all(rows, keys.len());
+        self.built.bitmap.iter().for_each(|bitmap| bitmap.probe(keys, rows, needed));
+        if !self.built.table_is_empty || self.resident < self.plan.budget.partitions {
+            hashes.clear();
+            hashes.extend(keys.iter().map(|&key| self.plan.hasher.word(key)));
+            split_evicted(self.plan, self.resident, hashes, rows, evicted);
+            // SAFETY: this filter has one part, for every hash, and `built` is borrowed.
+            filter.iter_mut().for_each(|filter| unsafe { filter.retain(&mut self.stats, hashes, evicted) });
+            evicted.iter().for_each(|&row| needed[row as usize] = true);
+            if let Some(filter) = self.built.table_filter {
+                // SAFETY: `rows` now has only partitions in memory, and `read` was promised that they are indexed.
+                unsafe { filter.retain(hashes, rows) };
+                rows.iter().for_each(|&row| needed[row as usize] = true);
+            } else {
+                // SAFETY: as above.
+                unsafe { self.built.table.note_candidates(hashes, rows, needed) };
+            }
+        }
+        let rejected = needed.iter().filter(|&&needed| !needed).count();
+        trial.fails(keys.len(), rejected);
+        self.stats[Counter::RuntimeFilterRows] += rejected as u64;
+        self.stats[Counter::ProbeRows] += rejected as u64;
+        *is_filtered = true;
+    }
+}

@@ -1,0 +1,53 @@
+//! Keys as one word a column, so that any subset of the columns can be hashed.
+
+use crate::join::kind::Side;
+use crate::join::plan::Plan;
+use crate::rows::{Batch, Field, value_bytes};
+
+/// An integer is its own digest. Equal digests of other values prove nothing.
+#[derive(Default)]
+pub struct Digests {
+    width: usize,
+    words: Vec<u64>,
+    pub masks: Vec<u64>,
+}
+
+impl Digests {
+    /// # Safety
+    /// The batch must be a valid batch of this side, keys included.
+    pub unsafe fn compute(&mut self, plan: &Plan, side: Side, batch: &Batch) {
+        self.width = plan.spec.keys.len();
+        self.words.resize(batch.len * self.width, 0);
+        for (index, (key, &column)) in plan.spec.keys.iter().zip(&plan.spec.sides[side as usize].keys).enumerate() {
+            let column = &batch.columns[column];
+            let digests = self.words.chunks_exact_mut(self.width).map(|row| &mut row[index]);
+            if let Field::Word(_) = key.field {
+                digests.zip(&column.words).for_each(|(digest, &word)| *digest = word);
+            } else {
+                for (row, digest) in digests.enumerate() {
+                    // SAFETY: the row is one of the batch, and the column has the key's field.
+                    *digest = plan.hasher.bytes(unsafe { value_bytes(column, key.field, row) });
+                }
+            }
+        }
+        plan.null_masks(side, batch, &mut self.masks);
+        self.masks.resize(batch.len, 0);
+    }
+
+    #[inline]
+    pub fn of(&self, row: usize) -> &[u64] {
+        &self.words[row * self.width..][..self.width]
+    }
+}
+
+/// The hash of the columns outside the mask `skipped`.
+#[inline]
+pub fn hash_without(plan: &Plan, digests: &[u64], skipped: u64) -> u64 {
+    let kept = digests.iter().enumerate().filter(|(index, _)| skipped >> index & 1 == 0);
+    kept.fold(0, |hash: u64, (_, &digest)| plan.hasher.word(hash.rotate_left(29) ^ digest))
+}
+
+#[inline]
+pub fn equal_without(a: &[u64], b: &[u64], skipped: u64) -> bool {
+    a.iter().zip(b).enumerate().all(|(index, (a, b))| a == b || skipped >> index & 1 == 1)
+}

@@ -1,0 +1,153 @@
+//! Packed rows, as they lie in memory and on disk: state words, the key record, the payload record.
+
+use super::batch::Batch;
+use super::record::{MAX_RECORD_WORDS, Record};
+use super::row::Row;
+use super::select::as_run;
+
+/// Rows are packed a column at a time, in groups that stay in the first-level cache.
+const PACKED_TOGETHER: usize = 128;
+
+/// Rows that have just been packed.
+#[derive(Default)]
+pub struct Staging {
+    words: Vec<u64>,
+    pub rows: Vec<Row>,
+    records: Vec<Row>,
+    sizes: Vec<usize>,
+}
+
+#[derive(Clone)]
+pub struct Layout {
+    pub state: usize,
+    pub key: Record,
+    pub payload: Record,
+    /// A payload that lies in the spare bits of the first state word.
+    tucked: Record,
+}
+
+impl Layout {
+    pub fn new(state: usize, key: Record, payload: Record) -> Self {
+        // A row of no words could not be counted.
+        let state = if key.fixed + payload.fixed == 0 { state.max(1) } else { state };
+        Self { state, key, payload, tucked: Record::new(&[]) }
+    }
+
+    /// Saves the payload's word, if it fits above the low `bits` of the first state word.
+    pub fn tuck_payload(&mut self, bits: u32) {
+        if let Some(tucked) = self.payload.above(bits) {
+            (self.tucked, self.payload) = (tucked, Record::new(&[]));
+        }
+    }
+
+    pub fn fixed_size(&self) -> Option<usize> {
+        (!self.key.variable && !self.payload.variable).then_some(self.min_size())
+    }
+
+    pub fn min_size(&self) -> usize {
+        self.state + self.key.fixed + self.payload.fixed
+    }
+
+    /// # Safety
+    /// The row must be a live row of this layout.
+    #[inline]
+    pub unsafe fn size(&self, row: Row) -> usize {
+        // SAFETY: the caller vouches for it.
+        unsafe {
+            let payload = self.state + self.key.size(row.skip(self.state));
+            payload + self.payload.size(row.skip(payload))
+        }
+    }
+
+    /// Everything after the state words.
+    ///
+    /// # Safety
+    /// The row must be a live row of this layout for all of `'a`.
+    #[inline]
+    pub unsafe fn body<'a>(&self, row: Row) -> &'a [u64] {
+        // SAFETY: the caller vouches for it.
+        unsafe { row.skip(self.state).words(self.size(row) - self.state) }
+    }
+
+    /// Packs the chosen rows of a batch, with zero state words. They are live until `staging` is next used.
+    ///
+    /// # Safety
+    /// The batch must be valid in the chosen rows of this layout's columns.
+    pub unsafe fn pack(&self, batch: &Batch, chosen: &[u32], staging: &mut Staging) {
+        let Staging { words, rows, records, sizes } = staging;
+        let mut space = |len: usize| {
+            if words.len() < len {
+                words.resize(len, 0);
+            }
+            Row::at(words.as_mut_ptr())
+        };
+        rows.clear();
+        let end = if let Some(size) = self.fixed_size() {
+            let start = space(chosen.len() * size);
+            rows.extend((0..chosen.len()).map(|index| start.skip(index * size)));
+            start.skip(chosen.len() * size)
+        } else {
+            sizes.clear();
+            sizes.resize(chosen.len(), self.min_size());
+            self.key.add_string_sizes(batch, chosen, sizes);
+            self.payload.add_string_sizes(batch, chosen, sizes);
+            let total = sizes.iter().sum();
+            if total > MAX_RECORD_WORDS {
+                std::alloc::handle_alloc_error(std::alloc::Layout::array::<u64>(total).expect("a size in memory"));
+            }
+            let mut next = space(total);
+            rows.extend(sizes.iter().map(|&size| {
+                let row = next;
+                next = next.skip(size);
+                row
+            }));
+            next
+        };
+        let needs_zeros = self.state > 0 || !self.key.fills_its_words() || !self.payload.fills_its_words();
+        let whole_run = as_run(chosen);
+        for (part, (chosen, packed)) in chosen.chunks(PACKED_TOGETHER).zip(rows.chunks(PACKED_TOGETHER)).enumerate() {
+            if needs_zeros {
+                let after = rows.get((part + 1) * PACKED_TOGETHER).unwrap_or(&end);
+                // SAFETY: these rows lie end to end in `words`, which was sized for them.
+                unsafe { packed[0].words_mut(after.words_since(packed[0])).fill(0) };
+            }
+            let run = whole_run.as_ref().map(|_| chosen[0] as usize..chosen[0] as usize + chosen.len());
+            // SAFETY: each row was given its size, and zeroed if need be. A key is complete before its size is read.
+            unsafe {
+                self.tucked.write(batch, chosen, &run, packed);
+                if self.state == 0 {
+                    self.key.write(batch, chosen, &run, packed);
+                } else {
+                    records.clear();
+                    records.extend(packed.iter().map(|row| row.skip(self.state)));
+                    self.key.write(batch, chosen, &run, records);
+                }
+                if self.payload.fixed > 0 {
+                    records.clear();
+                    let keys = packed.iter().map(|row| row.skip(self.state));
+                    records.extend(keys.map(|key| key.skip(self.key.size(key))));
+                    self.payload.write(batch, chosen, &run, records);
+                }
+            }
+        }
+    }
+
+    /// Fills the columns that the batch has storage for.
+    ///
+    /// # Safety
+    /// The rows must be live rows of this layout.
+    pub unsafe fn unpack(&self, rows: &[Row], batch: &mut Batch, scratch: &mut Vec<usize>) {
+        batch.len = rows.len();
+        let keys = rows.iter().map(|row| row.skip(self.state));
+        // SAFETY: a row is its state words, then its key record, then its payload record.
+        unsafe {
+            self.tucked.read(rows.iter().copied(), batch, scratch);
+            self.key.read(keys.clone(), batch, scratch);
+            if self.key.variable {
+                self.payload.read(keys.map(|key| key.skip(self.key.size(key))), batch, scratch);
+            } else {
+                self.payload.read(keys.map(|key| key.skip(self.key.fixed)), batch, scratch);
+            }
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! The planner hooks. Each calls the hook that was there before it, from a frame that an error may jump over.
+
+use std::cell::Cell;
+use std::ffi::{c_char, c_int, c_void};
+
+use pgrx::pg_sys::{self, JoinPathExtraData, JoinType, ParamListInfo, PlannedStmt, PlannerInfo, Query, RelOptInfo};
+
+use super::statement;
+use crate::analysis::{journal, planning};
+use crate::node::path::add_paths;
+use crate::pg::error::{entry, guard};
+use crate::pg::{JoinCall, PathSite, Pg, unguarded};
+use crate::rewrite;
+
+#[derive(Clone, Copy)]
+struct Hooks {
+    planner: pg_sys::planner_hook_type,
+    relation: pg_sys::set_rel_pathlist_hook_type,
+    join: pg_sys::set_join_pathlist_hook_type,
+    upper: pg_sys::create_upper_paths_hook_type,
+}
+
+thread_local! {
+    /// The hooks of libraries that were loaded before us.
+    static EARLIER: Cell<Hooks> = const { Cell::new(Hooks { planner: None, relation: None, join: None, upper: None }) };
+}
+
+pub fn install() {
+    use std::ptr::replace;
+    // SAFETY: backends have one thread.
+    EARLIER.set(unsafe {
+        Hooks {
+            planner: replace(&raw mut pg_sys::planner_hook, Some(plan_statement)),
+            relation: replace(&raw mut pg_sys::set_rel_pathlist_hook, Some(plan_relation)),
+            join: replace(&raw mut pg_sys::set_join_pathlist_hook, Some(plan_join)),
+            upper: replace(&raw mut pg_sys::create_upper_paths_hook, Some(plan_upper)),
+        }
+    });
+}
+
+/// # Safety
+/// Only the server or a later hook may call it, as `planner_hook`.
+unsafe extern "C-unwind" fn plan_statement(
+    query: *mut Query,
+    text: *const c_char,
+    options: c_int,
+    params: ParamListInfo,
+) -> *mut PlannedStmt {
+    // SAFETY: the planner gets the arguments that we got, or a copy of the query.
+    unsafe {
+        let earlier = EARLIER.get().planner;
+        let plan = |query: *mut Query| {
+            guard(|guard| match earlier {
+                Some(earlier) => earlier(query, text, options, params),
+                None => unguarded::standard_planner(guard, query, text, options, params),
+            })
+        };
+        entry(|| {
+            journal::during(text, || {
+                statement::plan(Pg::new(query), options as u32, &|query| Pg::new(plan(query.raw()))).raw()
+            })
+        })
+    }
+}
+
+/// # Safety
+/// Only the server or a later hook may call it, as `set_rel_pathlist_hook`.
+unsafe extern "C-unwind" fn plan_relation(
+    root: *mut PlannerInfo,
+    relation: *mut RelOptInfo,
+    index: pg_sys::Index,
+    entry_of_table: *mut pg_sys::RangeTblEntry,
+) {
+    // SAFETY: the earlier hook gets the arguments that we got.
+    unsafe {
+        if let Some(earlier) = EARLIER.get().relation {
+            earlier(root, relation, index, entry_of_table);
+        }
+        if rewrite::marker::is_planning_rewrite() {
+            entry(|| rewrite::prepare_table(Pg::new(root), Pg::new(relation)));
+        }
+    }
+}
+
+/// # Safety
+/// Only the server or a later hook may call it, as `set_join_pathlist_hook`.
+unsafe extern "C-unwind" fn plan_join(
+    root: *mut PlannerInfo,
+    joined: *mut RelOptInfo,
+    outer: *mut RelOptInfo,
+    inner: *mut RelOptInfo,
+    join_type: JoinType::Type,
+    extra: *mut JoinPathExtraData,
+) {
+    // SAFETY: the earlier hook gets the arguments that we got, and we hold no path.
+    unsafe {
+        if let Some(earlier) = EARLIER.get().join {
+            earlier(root, joined, outer, inner, join_type, extra);
+        }
+        if planning::CURRENT.is_set() {
+            entry(|| {
+                let (root, joined, extra) = (Pg::new(root), Pg::new(joined), Pg::new(extra));
+                add_paths(PathSite::Join(JoinCall {
+                    root,
+                    joined,
+                    sides: [Pg::new(outer), Pg::new(inner)],
+                    join_type,
+                    extra,
+                }));
+            });
+        }
+    }
+}
+
+/// # Safety
+/// Only the server or a later hook may call it, as `create_upper_paths_hook`.
+unsafe extern "C-unwind" fn plan_upper(
+    root: *mut PlannerInfo,
+    stage: pg_sys::UpperRelationKind::Type,
+    input: *mut RelOptInfo,
+    output: *mut RelOptInfo,
+    extra: *mut c_void,
+) {
+    // SAFETY: the earlier hook gets the arguments that we got, and we hold no path.
+    unsafe {
+        if let Some(earlier) = EARLIER.get().upper {
+            earlier(root, stage, input, output, extra);
+        }
+        entry(|| {
+            let root = Pg::new(root);
+            if planning::CURRENT.is_set() {
+                add_paths(PathSite::Upper { root, stage, relation: Pg::new(output) });
+            }
+            if stage == pg_sys::UpperRelationKind::UPPERREL_FINAL && root.parent_root().is_none() {
+                journal::note_top_level(root);
+            }
+        });
+    }
+}

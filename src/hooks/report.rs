@@ -1,0 +1,198 @@
+//! `winnow.explain`: what became of each subquery, join and set operation of a statement.
+
+use std::ffi::CStr;
+use std::ptr::null_mut;
+
+use pgrx::PgSqlErrorCode;
+use pgrx::pg_sys::{self, CmdType, Node, NodeTag, Path, PlannedStmt, PlannerInfo, Query, RangeTblEntry, SubLink};
+
+use super::statement;
+use crate::analysis::journal::{self, Journal, Subject};
+use crate::analysis::{Reason, tree};
+use crate::node::path;
+use crate::pg::error::raise;
+use crate::pg::settings::{MODE, MODE_NAME, Mode};
+use crate::pg::walk::{any_node, each_node};
+use crate::pg::{Pg, compat, sys};
+
+pub struct Finding {
+    pub kind: String,
+    /// In the server's encoding.
+    pub tables: Vec<u8>,
+    pub outcome: Result<String, Reason>,
+}
+
+/// Plans one statement, which may have parameters, and runs nothing.
+pub fn explain(text: &CStr) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for query in analyse(text) {
+        let mut report = Report::prepare(query);
+        let options = pg_sys::CURSOR_OPT_PARALLEL_OK as i32;
+        // SAFETY: the query has been analysed and rewritten.
+        let plan = || unsafe { Pg::new(sys::planner(query.raw(), text.as_ptr(), options, null_mut())) };
+        let (statement, journal) = journal::keep(text.as_ptr(), plan);
+        compat::check_table_privileges(statement);
+        report.read(statement, &journal);
+        findings.append(&mut report.findings);
+    }
+    if MODE.get() == Mode::Off {
+        findings.iter_mut().for_each(|finding| finding.outcome = Err(Reason::Switch(MODE_NAME)));
+    }
+    findings
+}
+
+/// Rules can make several queries of one statement.
+fn analyse(text: &CStr) -> Vec<Pg<'_, Query>> {
+    let refuse = |detail| raise(PgSqlErrorCode::ERRCODE_INVALID_PARAMETER_VALUE, "cannot explain this text", detail);
+    let (mut types, mut count) = (null_mut(), 0);
+    // SAFETY: each step gets what the one before made.
+    unsafe {
+        let Some([parsed]) = sys::pg_parse_query(text).exactly() else { refuse(c"It must be exactly one statement.") };
+        let query =
+            Pg::new(sys::parse_analyze_varparams(parsed.raw(), text.as_ptr(), &mut types, &mut count, null_mut()));
+        let creation = query.utilityStmt().and_then(Pg::cast::<pg_sys::CreateTableAsStmt>);
+        let query = creation.map_or(query, |creation| creation.query().to());
+        if query.commandType() == CmdType::CMD_UTILITY {
+            refuse(c"It must be SELECT, INSERT, UPDATE, DELETE, MERGE or CREATE TABLE AS.");
+        }
+        let queries = sys::QueryRewrite(query).iter();
+        queries.filter(|query| query.commandType() != CmdType::CMD_UTILITY).collect()
+    }
+}
+
+#[derive(Default)]
+struct Report {
+    findings: Vec<Finding>,
+    /// By subject, from 1, until each is reported.
+    subqueries: Vec<Option<Finding>>,
+}
+
+impl Report {
+    /// Numbers the subqueries, and reports UNIONs, which the planner may dissolve.
+    fn prepare(query: Pg<Query>) -> Self {
+        let mut this = Self::default();
+        each_node(query, |node| {
+            if let Some(link) = node.cast::<SubLink>() {
+                let subquery = link.subquery();
+                let (kind, reason) = match link.subLinkType() {
+                    pg_sys::SubLinkType::ANY_SUBLINK | pg_sys::SubLinkType::ALL_SUBLINK => {
+                        ("IN subquery", Reason::Position)
+                    }
+                    pg_sys::SubLinkType::EXISTS_SUBLINK => ("EXISTS subquery", Reason::Position),
+                    _ => ("subquery", Reason::NotServed),
+                };
+                this.subqueries.push(Some(Finding {
+                    kind: kind.into(),
+                    tables: tables_of(subquery),
+                    outcome: Err(reason),
+                }));
+                Subject(this.subqueries.len()).assign_to(subquery);
+            } else if let Some(query) = node.cast::<Query>().filter(|query| has_union(query.setOperations())) {
+                this.findings.push(Finding {
+                    kind: "UNION".into(),
+                    tables: tables_of(query),
+                    outcome: Err(Reason::NotServed),
+                });
+            }
+        });
+        this
+    }
+
+    fn read(&mut self, statement: Pg<PlannedStmt>, journal: &Journal) {
+        let made = journal.plans.iter().find(|(known, _)| *known == statement.address());
+        let Some(&(_, top)) = made.filter(|_| !statement::is_opaque(statement)) else {
+            self.findings =
+                vec![Finding { kind: "statement".into(), tables: Vec::new(), outcome: Err(Reason::OtherPlanner) }];
+            return;
+        };
+        // SAFETY: the planner's state is in the memory context of its plan.
+        let top = unsafe { Pg::new(top) };
+        self.read_level(top, journal);
+        let subplans = top.glob().subroots().iter().zip(statement.subplans().entries());
+        for (level, _) in subplans.filter(|(_, plan)| plan.is_some()) {
+            let subject = Subject::subquery(level.parse());
+            let noted = journal.reasons.iter().find(|(known, _)| *known == subject);
+            self.report_subquery(subject, noted.map(|&(_, reason)| Err(reason)));
+            self.read_level(level, journal);
+        }
+    }
+
+    /// A subquery can be in the plan twice, and is reported once.
+    fn report_subquery(&mut self, subject: Subject, outcome: Option<Result<String, Reason>>) {
+        let known = subject.0.checked_sub(1).and_then(|index| self.subqueries.get_mut(index)?.take());
+        self.findings.extend(known.map(|known| Finding { outcome: outcome.unwrap_or(known.outcome), ..known }));
+    }
+
+    fn read_level(&mut self, root: Pg<PlannerInfo>, journal: &Journal) {
+        let result = root.upper_relation(pg_sys::UpperRelationKind::UPPERREL_FINAL, &[]);
+        // The index lookup for a min or max is planned only in part.
+        if result.cheapest_total_path().is_none() {
+            return;
+        }
+        // SAFETY: this is how the planner chose the level's path, which it has not freed.
+        let mut pending = vec![(root, unsafe { sys::get_cheapest_fractional_path(result, root.tuple_fraction()) })];
+        while let Some((root, path)) = pending.pop() {
+            self.read_path(root, path, journal);
+            let is_subquery = path.tag() == NodeTag::T_SubqueryScanPath;
+            let below = if is_subquery { path.parent().subroot().expect("a subquery") } else { root };
+            pending.extend(tree::children_of_path(path).into_iter().rev().map(|child| (below, child)));
+        }
+    }
+
+    fn read_path(&mut self, root: Pg<PlannerInfo>, path: Pg<Path>, journal: &Journal) {
+        let Some(kind) = kind_of(path) else { return };
+        let members = path.parent().relids().members();
+        let children: Vec<_> =
+            tree::children_of_path(path).iter().map(|child| child.parent().relids().members()).collect();
+        let offers = journal.offers.iter().filter(|offer| offer.level == root.address() && offer.members == members);
+        let least = |form: usize| {
+            offers.clone().filter_map(|offer| Some(offer.costs.ok()?[form])).fold(f64::INFINITY, f64::min)
+        };
+        let ours =
+            [least(usize::from(path.parallel_workers() > 0)), least(0)].into_iter().find(|cost| cost.is_finite());
+        let outcome = match (path::node_name(path), ours) {
+            (Some(name), _) => Ok(name.to_string_lossy().into_owned()),
+            (None, Some(ours)) => Err(Reason::Cost { stock: path.total_cost(), ours }),
+            // Older servers do not call the hook for a join with such a condition.
+            (None, None) => Err(offers.clone().find_map(|offer| offer.costs.err()).unwrap_or(Reason::Gated)),
+        };
+        // A relation can be joined in several ways, of which this path is one.
+        let work = offers
+            .map(|offer| &offer.work)
+            .find(|work| work.inner.as_ref().is_none_or(|inner| children.contains(inner)));
+        if let Some(subject) = work.and_then(|work| work.subquery) {
+            return self.report_subquery(subject, Some(outcome));
+        }
+        let kind = work.map_or(kind.into(), |work| work.kind.clone());
+        let entries = members.iter().filter_map(|&index| root.parse().rtable().numbered(index));
+        self.findings.push(Finding { kind, tables: names(entries), outcome });
+    }
+}
+
+/// `None` unless the path is a join or a set operation. An operator's offer may say more.
+fn kind_of(path: Pg<Path>) -> Option<&'static str> {
+    let is_pushed_down =
+        path.tag() == NodeTag::T_ForeignPath && path.parent().reloptkind() == pg_sys::RelOptKind::RELOPT_JOINREL;
+    let is_join = path.as_join().is_some() || is_pushed_down || path::node_name(path).is_some();
+    if path.is::<pg_sys::SetOpPath>() { Some("set operation") } else { is_join.then_some("join") }
+}
+
+fn has_union(operations: Option<Pg<Node>>) -> bool {
+    let is_union = |operation: Pg<pg_sys::SetOperationStmt>| operation.op() == pg_sys::SetOperation::SETOP_UNION;
+    any_node(operations, |node| node.cast().is_some_and(is_union))
+}
+
+fn tables_of(query: Pg<Query>) -> Vec<u8> {
+    names(query.rtable().iter())
+}
+
+/// The names by which the query knows its tables. A subquery stands for those in it.
+fn names<'a>(entries: impl Iterator<Item = Pg<'a, RangeTblEntry>>) -> Vec<u8> {
+    let name = |entry: Pg<RangeTblEntry>| match entry.subquery() {
+        Some(subquery) if entry.relid() == pg_sys::InvalidOid => tables_of(subquery),
+        _ if !entry.inFromCl() && entry.rtekind() != pg_sys::RTEKind::RTE_RELATION => Vec::new(),
+        _ if entry.rtekind() == pg_sys::RTEKind::RTE_JOIN => Vec::new(),
+        _ => entry.eref().aliasname().to_bytes().to_vec(),
+    };
+    entries.map(name).filter(|name| !name.is_empty()).collect::<Vec<_>>().join(&b", "[..])
+}

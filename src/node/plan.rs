@@ -1,0 +1,79 @@
+//! Making a CustomScan of a path, and reading back what the operator put in it.
+
+use pgrx::pg_sys::{self, CustomPath, CustomScan, Node, Path, Plan, PlannedStmt, PlannerInfo, RelOptInfo};
+use serde::de::DeserializeOwned;
+
+use super::path::Private;
+use super::{partial_aggregates, registry};
+use crate::pg::error::entry;
+use crate::pg::{List, Pg, Scoped, make};
+
+/// The nodes that the current run of the planner has made.
+static MADE: Scoped<Vec<*mut CustomScan>> = Scoped::new();
+
+/// A plan node that has just been made. Its expressions are its own copies, and their references are not yet set.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct NewPlan<'a> {
+    pub root: Pg<'a, PlannerInfo>,
+    pub path: Pg<'a, Path>,
+    pub scan: Pg<'a, CustomScan>,
+    /// The expressions of the target that the path was made with.
+    pub columns: List<'a, Node>,
+}
+
+/// # Safety
+/// Only the planner may call it, for one of our paths.
+pub(super) unsafe extern "C-unwind" fn make_plan(
+    root: *mut PlannerInfo,
+    _relation: *mut RelOptInfo,
+    path: *mut CustomPath,
+    target_list: *mut pg_sys::List,
+    _clauses: *mut pg_sys::List,
+    children: *mut pg_sys::List,
+) -> *mut Plan {
+    // SAFETY: the planner is the caller, and the operator completes the node.
+    unsafe {
+        entry(|| {
+            let (path, scan) = (Pg::new(path), make::<CustomScan>());
+            let Private { spec, name, exprs, filter, columns } = Private::of(*path).expect("our path");
+            let kind = registry::named(name);
+            set!(scan,
+                methods: &kind.methods.0,
+                flags: path.flags(),
+                custom_plans: children,
+                custom_private: List::from_iter([spec]).raw(),
+                custom_exprs: exprs.deep_copy().raw(),
+            );
+            set!(**scan, targetlist: List::<Node>::new(target_list).deep_copy().raw(), qual: filter.deep_copy().raw());
+            MADE.with(|made| made.push(scan.raw()));
+            kind.operator.complete_plan(NewPlan { root: Pg::new(root), path: *path, scan, columns });
+            (**scan).raw()
+        })
+    }
+}
+
+/// Runs the planner, and finishes the nodes of ours that it made. With the plan comes whether there were any.
+pub fn with_nodes<'a>(planner: impl FnOnce() -> Pg<'a, PlannedStmt>) -> (Pg<'a, PlannedStmt>, bool) {
+    let (statement, made) = MADE.during(Some(Vec::new()), planner);
+    let made = made.unwrap_or_default();
+    // SAFETY: plan nodes are made in the memory context of their statement.
+    for scan in made.iter().map(|&scan| unsafe { Pg::new(scan) }) {
+        registry::type_of(scan).expect("our node").operator.after_planning(scan);
+    }
+    if !made.is_empty() {
+        partial_aggregates::push_down(statement);
+    }
+    (statement, !made.is_empty())
+}
+
+/// The spec that the node's path was made with.
+pub fn spec_of<S: DeserializeOwned>(scan: Pg<CustomScan>) -> S {
+    let json = scan.custom_private().first().expect("our nodes have a spec").to::<pg_sys::String>().sval();
+    serde_json::from_slice(json.to_bytes()).expect("this library wrote the spec")
+}
+
+/// The list with this index in the `exprs` of the path's template.
+pub fn exprs_of(scan: Pg<CustomScan>, index: usize) -> List<Node> {
+    List::of(scan.custom_exprs().get(index))
+}

@@ -1,0 +1,195 @@
+//! One node's state over its life: set up once, then run any number of times.
+
+use pgrx::pg_sys::{CustomScan, CustomScanState, ParallelContext, PlanState, TupleTableSlot};
+
+use super::emit::{Emitter, returned_columns};
+use super::explain::Printer;
+use super::{Execution, Operator, Started, callbacks, registry};
+use crate::expr::aggregate::calls_of;
+use crate::pg::{Pg, sys};
+use crate::runtime::{Limits, Shared};
+use crate::scan::{BatchSource, Sink, Source, Wanted};
+
+pub struct State<'e> {
+    node: Pg<'e, CustomScanState>,
+    operator: &'static dyn Operator,
+    /// It points into the execution's batch, so it is cleared before any call that could change that.
+    emitter: Emitter<'e>,
+    execution: Box<dyn Execution<'e> + 'e>,
+    limits: Limits,
+    /// Present while the node is part of a running parallel query.
+    shared: Option<Shared<'e>>,
+    /// There are no more rows before the next rescan.
+    is_finished: bool,
+    /// A SubPlan and a nested loop rescan their input even before its first run, so in most cases this is known in time.
+    expects_rescans: bool,
+}
+
+impl<'e> State<'e> {
+    /// The node's children must have been initialised.
+    pub fn new(node: Pg<'e, CustomScanState>, expects_rescans: bool) -> Self {
+        let scan = node.plan().to::<CustomScan>();
+        let operator = registry::type_of(scan).expect("our node").operator;
+        let started = Started { state: node, returned: returned_columns(scan), limits: Limits::current() };
+        Self {
+            node,
+            operator,
+            execution: operator.begin(&started),
+            emitter: Emitter::new(**node, &started.returned),
+            limits: started.limits,
+            shared: None,
+            is_finished: false,
+            expects_rescans: expects_rescans || node.state().es_epq_active().is_some(),
+        }
+    }
+
+    fn execution(&mut self) -> &mut dyn Execution<'e> {
+        self.emitter.clear();
+        &mut *self.execution
+    }
+
+    /// Loads the emitter with more rows. False at the end.
+    fn advance(&mut self) -> bool {
+        if self.is_finished {
+            return false;
+        }
+        let Some(len) = self.execution().advance() else {
+            let may_run_again = self.expects_rescans && !self.node.plan().parallel_aware();
+            self.execution().finish(may_run_again);
+            if !may_run_again {
+                self.emitter.free_buffers();
+                self.is_finished = true;
+            }
+            return false;
+        };
+        // SAFETY: `Execution` vouches for the columns, and `execution` clears the emitter before they can change.
+        unsafe { self.emitter.load(&|index| self.execution.column(index), len) };
+        true
+    }
+
+    /// The next row, if it is at hand and returning it can neither fail nor allocate.
+    #[inline(always)]
+    pub fn ready_row(&mut self) -> Option<Pg<'e, TupleTableSlot>> {
+        self.emitter.ready_row()
+    }
+
+    pub fn next_row(&mut self) -> Option<Pg<'e, TupleTableSlot>> {
+        loop {
+            let slot = self.emitter.next_row();
+            if slot.is_some() || !self.advance() {
+                return slot;
+            }
+        }
+    }
+
+    pub fn rescan(&mut self) {
+        if self.node.awaits_rescan() {
+            // SAFETY: `ExecReScan` does this for other nodes' children, but not for ours.
+            self.node.custom_ps().iter().for_each(|child| unsafe {
+                sys::UpdateChangedParamSet(child.raw(), (*self.node.raw()).ss.ps.chgParam);
+            });
+        }
+        (self.is_finished, self.expects_rescans) = (false, true);
+        self.execution().rescan();
+    }
+
+    pub fn shared_words(&self, query: Pg<ParallelContext>) -> usize {
+        self.execution.shared_words(Shared::participants_of(query))
+    }
+
+    /// # Safety
+    /// As for [`Shared::create`], with the size that `shared_words` gives.
+    pub unsafe fn lead(&mut self, memory: *mut u8, query: Pg<'e, ParallelContext>) {
+        self.execution().end_run();
+        // SAFETY: the caller vouches for it, and `shut_down` drops every copy.
+        unsafe { self.share(Shared::create(memory, query, self.node.state(), self.shared_words(query), self.limits)) }
+    }
+
+    /// # Safety
+    /// `memory` must be what the leader gave to `lead`.
+    pub unsafe fn follow(&mut self, memory: *mut u8) {
+        // SAFETY: the caller vouches for it, and `shut_down` drops every copy.
+        unsafe { self.share(Shared::attach(memory, self.node.state())) }
+    }
+
+    /// # Safety
+    /// As for [`Execution::share`].
+    unsafe fn share(&mut self, shared: Shared<'e>) {
+        self.shared = Some(shared);
+        // SAFETY: the caller vouches for it.
+        unsafe { self.execution().share(shared) }
+    }
+
+    /// # Safety
+    /// This must be the leader, between two scans, when all workers have finished.
+    pub unsafe fn reset_shared(&mut self) {
+        self.execution().unshare();
+        if let Some(shared) = self.shared {
+            // SAFETY: the workers are gone, and our own run has ended.
+            unsafe {
+                shared.reset();
+                self.share(shared);
+            }
+        }
+    }
+
+    /// Lets go of shared memory, which is about to be unmapped.
+    /// A private run goes on, because a cursor gets this call after every FETCH.
+    pub fn shut_down(&mut self) {
+        if self.shared.take().is_some() {
+            self.execution().unshare();
+            self.is_finished = true;
+        }
+    }
+
+    pub fn end(&mut self) {
+        self.shut_down();
+        self.execution().end_run();
+    }
+
+    pub fn explain(&mut self, printer: &Printer<'e>) {
+        let scan = self.node.plan().to();
+        self.operator.explain(scan, printer);
+        printer.count(c"Partial Aggregates", calls_of(scan).count() as u64);
+        if printer.state.analyze() {
+            self.execution.explain(printer);
+        }
+    }
+}
+
+/// One of our nodes as the child of another, to which it hands whole batches.
+struct OwnNode<'e> {
+    node: Pg<'e, CustomScanState>,
+    wanted: Vec<Wanted>,
+}
+
+/// `None` unless the node is ours, and has no expression left for the server to evaluate.
+///
+/// # Safety
+/// As for [`scan::open`](crate::scan::open).
+pub unsafe fn open_own<'e>(node: Pg<'e, PlanState>, wanted: &[Wanted]) -> Option<Source<'e>> {
+    let node = node.cast::<CustomScanState>().filter(|node| registry::type_of(node.plan().to()).is_some())?;
+    // SAFETY: the node is ours, and the caller is its parent.
+    let is_direct = unsafe { callbacks::state(node.raw()) }.emitter.is_direct();
+    is_direct.then(|| Box::new(OwnNode { node, wanted: wanted.to_vec() }) as Source)
+}
+
+// SAFETY: the emitter copies the values of the node's target list, which `wanted` describes.
+unsafe impl BatchSource for OwnNode<'_> {
+    fn next_batch(&mut self, sink: &mut Sink) -> bool {
+        sys::check_stack_depth();
+        // SAFETY: the node is ours, and only its parent has this source.
+        let state = unsafe { callbacks::state(self.node.raw()) };
+        while sink.room() > 0 {
+            if state.emitter.has_rows() {
+                // SAFETY: the emitter is direct, and the caller of `open_own` vouches for `wanted`.
+                unsafe { state.emitter.hand_over(&self.wanted, sink) };
+            } else if sink.is_eager && sink.batch.len > 0 {
+                break;
+            } else if !state.advance() {
+                return false;
+            }
+        }
+        true
+    }
+}

@@ -1,0 +1,75 @@
+//! Paths of stock's that an operator puts below or above its own.
+
+use pgrx::pg_sys::{self, Path, PathTarget, PlannerInfo, RelOptInfo, SubqueryScanPath};
+
+use super::path::Children;
+use crate::pg::{List, Pg, Relids, globals, make, sys};
+
+/// A Gather above a partial path, which gives all the rows of that path's relation.
+pub fn gather<'a>(root: Pg<'a, PlannerInfo>, partial: Pg<'a, Path>) -> Pg<'a, Path> {
+    let (relation, mut rows) = (partial.parent(), partial.parent().rows());
+    // SAFETY: the target is the path's own.
+    unsafe { *sys::create_gather_path(root, relation, partial, partial.pathtarget(), Relids::EMPTY, &mut rows) }
+}
+
+/// It is a Parallel Append if `enable_parallel_append` allows.
+pub fn partial_append<'a>(
+    root: Pg<'a, PlannerInfo>,
+    relation: Pg<'a, RelOptInfo>,
+    children: &Children<'a>,
+) -> Pg<'a, Path> {
+    let types = |target: Pg<PathTarget>| Vec::from_iter(target.exprs().iter().map(Pg::result_type));
+    let wanted = types(relation.reltarget());
+    assert!(children.paths.iter().all(|child| wanted.starts_with(&types(child.pathtarget()))));
+    let [complete, partial] = [false, true].map(|kind| {
+        children
+            .paths
+            .iter()
+            .zip(&children.partial)
+            .filter(|&(_, &is_partial)| is_partial == kind)
+            .map(|(&path, _)| path)
+            .collect()
+    });
+    let (workers, is_shared) = (children.workers, globals::enable_parallel_append());
+    // SAFETY: the children have the relation's columns.
+    unsafe {
+        *sys::create_append_path(root, relation, complete, partial, List::NIL, Relids::EMPTY, workers, is_shared, -1.0)
+    }
+}
+
+/// A scan of the subquery that `relation` stands for. Unless its target casts a column, it is left out of the final plan.
+pub fn subquery_scan<'a>(
+    relation: Pg<'a, RelOptInfo>,
+    child: Pg<'a, Path>,
+    target: Pg<'a, PathTarget>,
+    is_parallel_safe: bool,
+) -> Pg<'a, Path> {
+    assert!(relation.subroot().is_some());
+    // SAFETY: the path is filled in as `create_subqueryscan_path` would, at the child's cost.
+    unsafe {
+        let scan = make::<SubqueryScanPath>();
+        let path = Path {
+            type_: scan.tag(),
+            pathtype: pg_sys::NodeTag::T_SubqueryScan,
+            parent: relation.raw(),
+            pathtarget: target.raw(),
+            parallel_aware: false,
+            parallel_safe: child.parallel_safe() && is_parallel_safe,
+            total_cost: child.total_cost() + child.rows() * target.cost().per_tuple,
+            pathkeys: std::ptr::null_mut(),
+            ..*child.raw()
+        };
+        set!(scan, subpath: child.raw(), path: path);
+        *scan
+    }
+}
+
+/// A copy of the target with only its first columns.
+pub fn leading_columns<'a>(root: Pg<'a, PlannerInfo>, target: Pg<'a, PathTarget>, count: usize) -> Pg<'a, PathTarget> {
+    let copy = sys::copy_pathtarget(target);
+    // SAFETY: the copy is ours, and its sort references are at least as many as its columns.
+    unsafe {
+        set!(copy, exprs: List::from_iter(target.exprs().iter().take(count)).raw());
+        sys::set_pathtarget_cost_width(root, copy)
+    }
+}

@@ -1,0 +1,89 @@
+//! Joins: inner and outer, semi and anti, and those that stand for NOT IN or for a sublink used as a value.
+//!
+//! Each kind has a file with its NULL table and the cases that it declines: [`not_in`], [`semi`], [`mark`] and
+//! [`plain`]. All leave to stock volatile functions, row locks below the join, and LATERAL references.
+
+mod clauses;
+mod estimate;
+mod mark;
+mod not_in;
+mod plain;
+mod semi;
+mod shape;
+mod site;
+
+use std::ffi::CStr;
+
+use pgrx::pg_sys::CustomScan;
+use serde::{Deserialize, Serialize};
+use winnow_engine::join::NullRule;
+
+use crate::analysis::Reason;
+use crate::build_probe::{BuildProbe, Exprs, Spec, scan_tuple};
+use crate::node::explain::Printer;
+use crate::node::path::Offers;
+use crate::node::plan::{NewPlan, spec_of};
+use crate::node::{Execution, Operator, Started};
+use crate::pg::{PathSite, Pg};
+use crate::rewrite::marker;
+use shape::{JoinType, Proposal, Shape};
+
+pub struct Join;
+
+#[derive(Serialize, Deserialize)]
+struct JoinSpec {
+    /// The marker of the sublink that the join stands for.
+    marker: Option<usize>,
+    /// The join as the query has it, where the node's name does not say.
+    join_type: Option<String>,
+}
+
+fn specs(scan: Pg<CustomScan>) -> (Spec, JoinSpec) {
+    spec_of(scan)
+}
+
+/// The ways in which the engine could run a join.
+fn propose(shape: &Shape) -> Result<Vec<Proposal>, Reason> {
+    match shape.join_type {
+        JoinType::Anti if shape.is_rewritten || shape.null_aware_keys > 0 => not_in::propose(shape),
+        JoinType::Semi | JoinType::Anti => semi::propose(shape),
+        JoinType::Mark => mark::propose(shape),
+        JoinType::Inner | JoinType::Left | JoinType::Right | JoinType::Full => plain::propose(shape),
+    }
+}
+
+impl Operator for Join {
+    fn node_names(&self) -> &'static [&'static CStr] {
+        &[not_in::NAME, semi::SEMI, semi::SEMI_REVERSE, semi::ANTI, semi::ANTI_REVERSE, plain::NAME, mark::NAME]
+    }
+
+    fn offer_paths<'a>(&self, site: PathSite<'a>, offers: &mut Offers<'a>) {
+        if let PathSite::Join(call) = site {
+            site::offer_paths(call, offers);
+        }
+    }
+
+    fn complete_plan(&self, plan: NewPlan) {
+        scan_tuple::describe_join(plan);
+        specs(plan.scan).1.marker.into_iter().for_each(|number| marker::note_planned(plan.root, number));
+    }
+
+    fn begin<'e>(&self, node: &Started<'e>) -> Box<dyn Execution<'e> + 'e> {
+        Box::new(BuildProbe::new(node, specs(node.scan()).0))
+    }
+
+    fn explain<'a>(&self, scan: Pg<'a, CustomScan>, printer: &Printer<'a>) {
+        let ((spec, own), exprs) = (specs(scan), Exprs::of(scan));
+        own.join_type.iter().for_each(|join_type| printer.text(c"Join Type", join_type));
+        for (label, is_null_aware) in [(c"NULL-Aware Keys", true), (c"Keys", false)] {
+            let keys = spec.keys.iter().zip(exprs.keys[0].iter().zip(exprs.keys[1].iter()));
+            let keys = keys.filter(|(key, _)| (key.nulls == NullRule::MatchesAnything) == is_null_aware);
+            let comparisons = keys.map(|(key, (build, probe))| {
+                (key.equality.operator(), if key.build_is_left { [build, probe] } else { [probe, build] })
+            });
+            printer.comparisons(label, comparisons);
+        }
+        printer.conditions(c"Join Filter", exprs.residual);
+        printer.number(c"Hashed Input", None, spec.build_child as u64 + 1);
+    }
+}

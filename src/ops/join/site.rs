@@ -1,0 +1,292 @@
+//! Offering our nodes for a join.
+
+use pgrx::pg_sys::{self, JoinPathExtraData, JoinType as PgJoin, Node, NodeTag, Path, PlannerInfo, RelOptInfo, Var};
+use winnow_engine::join::{HeadStart, Keep, NullRule, Side};
+
+use super::clauses::JoinClauses;
+use super::shape::{INNER, JoinType, OUTER, Proposal, Shape};
+use super::{JoinSpec, estimate, propose};
+use crate::analysis::failure::can_fail;
+use crate::analysis::hazards::{
+    Hazards, ReadAhead, hides_field_names, merges_into_view, reads_foreign_table, row_bound_may_change,
+};
+use crate::analysis::{Reason, journal, planning, require, tree};
+use crate::build_probe::cost::{self, Work};
+use crate::build_probe::{Candidate, Exprs, KeySpec, Spec, scan_tuple};
+use crate::expr::equality::KeyEncoding;
+use crate::node::path::{Children, Offers, Template, retain_paths};
+use crate::pg::{JoinCall, List, Pg, Tree, compat, settings, sys};
+use crate::rewrite::marker::{self, Origin, Rewrite, marker_of};
+use crate::rewrite::protection::{protects_a_condition, stock_would_hash};
+
+/// The factor by which a row estimate must be too low for that to matter.
+const GROSS_ERROR: f64 = 10.0;
+/// A head start is for a LIMIT that fits one batch. In case it fails, it searches only this share of the subquery.
+const MAX_HEAD_START_ROWS: f64 = 1024.0;
+const HEAD_START_SHARE: f64 = 1.0 / 16.0;
+
+struct Site<'a> {
+    root: Pg<'a, PlannerInfo>,
+    joined: Pg<'a, RelOptInfo>,
+    sides: [Pg<'a, RelOptInfo>; 2],
+    extra: Pg<'a, JoinPathExtraData>,
+    factors: Option<pg_sys::SemiAntiJoinFactors>,
+    join_type: JoinType,
+    marker: Option<(usize, Origin)>,
+}
+
+pub fn offer_paths<'a>(call: JoinCall<'a>, offers: &mut Offers<'a>) {
+    let Some(site) = Site::new(call) else { return };
+    let costs = site.offer(offers);
+    if let (Err(reason), Some((number, origin))) = (costs, site.marker) {
+        marker::refuse(number);
+        journal::note(origin.subject, reason);
+    }
+    let kind = match site.join_type {
+        JoinType::Semi => "semi join",
+        JoinType::Anti => "anti join",
+        _ => "join",
+    };
+    let subquery = site.marker.map(|(_, origin)| origin.subject);
+    let work = || journal::Work { kind: kind.into(), inner: Some(site.sides[INNER].relids().members()), subquery };
+    journal::note_offer(call.root, call.joined, work, costs);
+}
+
+impl<'a> Site<'a> {
+    fn new(call: JoinCall<'a>) -> Option<Self> {
+        let JoinCall { root, joined, mut sides, join_type: called_as, extra } = call;
+        let special = extra.sjinfo();
+        let marker = extra.restrictlist().iter().filter(|condition| !condition.is_pushed_down()).find_map(marker_of);
+        let join_type = match (special.jointype(), called_as) {
+            (PgJoin::JOIN_LEFT, _) if matches!(marker, Some((_, Origin { rewrite: Rewrite::MarkJoin, .. }))) => {
+                JoinType::Mark
+            }
+            (PgJoin::JOIN_SEMI, _) => JoinType::Semi,
+            (PgJoin::JOIN_ANTI, _) => JoinType::Anti,
+            (_, PgJoin::JOIN_INNER) => JoinType::Inner,
+            (_, PgJoin::JOIN_LEFT) => JoinType::Left,
+            (_, PgJoin::JOIN_RIGHT) => JoinType::Right,
+            (_, PgJoin::JOIN_FULL) => JoinType::Full,
+            _ => return None,
+        };
+        let mut factors = extra.semifactors(called_as);
+        if matches!(join_type, JoinType::Semi | JoinType::Anti | JoinType::Mark) && called_as != special.jointype() {
+            // The planner is trying another way to run a join for which we have offered paths, such as
+            // JOIN_UNIQUE_INNER. We take part again only to remove the paths that it has just added.
+            if compat::is_reversed(called_as) {
+                sides.reverse();
+                factors = None;
+            }
+            let is_legal = special.min_lefthand().is_subset(sides[OUTER].relids())
+                && special.min_righthand().is_subset(sides[INNER].relids());
+            if !is_legal || !(settings::is_forced() || marker.is_some()) {
+                return None;
+            }
+        }
+        Some(Self { root, joined, sides, extra, factors, join_type, marker })
+    }
+
+    /// Returns the least cost of our serial and of our partial paths.
+    fn offer(&self, offers: &mut Offers<'a>) -> Result<[f64; 2], Reason> {
+        let Self { root, joined, extra, .. } = *self;
+        let is_gated = extra.restrictlist().iter().any(|condition| condition.pseudoconstant());
+        require(compat::GATES_CUSTOM_JOINS || !is_gated, Reason::Gated)?;
+        require(joined.lateral_relids().is_empty(), Reason::Lateral)?;
+        require(joined.fdwroutine().is_none() || self.marker.is_some(), Reason::Foreign)?;
+        let has_target = root.all_result_relids().overlaps(joined.relids());
+        require(!(has_target && planning::with(|run| run.has_foreign_write)), Reason::ForeignWrite)?;
+        let must_win = settings::is_forced() || self.marker.is_some();
+        let [outer, inner] = self
+            .sides
+            .map(|side| side.cheapest_total_path().filter(|path| path.param_info().is_none()).ok_or(Reason::Lateral));
+        let (outer, inner, mut costs) = (outer?, inner?, [f64::INFINITY; 2]);
+        let cannot_win = !must_win && self.is_cheap_already([outer, inner]);
+        if cannot_win && !journal::is_kept() {
+            return Ok(costs);
+        }
+        let hazards = Hazards::of(root);
+        require(!hazards.has_side_effects, Reason::SideEffects)?;
+        require(!self.sides.iter().any(|side| hides_field_names(root, side.reltarget().exprs())), Reason::RecordField)?;
+        require(!merges_into_view(root.parse()), Reason::MergeIntoView)?;
+        require(!tree::is_too_deep(root, &[outer, inner]), Reason::TooDeep)?;
+        let clauses = JoinClauses::sort(root, joined, self.sides, self.join_type, extra.restrictlist());
+        let shape = self.shape(&clauses, hazards);
+        let proposals = propose(&shape);
+        let is_unhashable = |reason| reason == Reason::NoEquality && clauses.has_unhashable_equality;
+        let proposals = proposals.map_err(|reason| if is_unhashable(reason) { Reason::Unhashable } else { reason })?;
+        if let Some((number, origin)) = self.marker {
+            require(!self.differs_from_stock(origin, &shape, &clauses), Reason::CouldFail)?;
+            let may_vary = origin.runs_twice && self.sides[INNER].subroot().is_some_and(reads_foreign_table);
+            require(!may_vary, Reason::MayVary)?;
+            marker::note_offered(root, number, extra.sjinfo(), self.sides[INNER].rows());
+        }
+        if must_win {
+            retain_paths(joined, |path| !self.displaces(path));
+        }
+        let serial = Children::serial(vec![outer, inner]);
+        let head_start = self.head_start(&shape, &clauses, hazards);
+        let parallel = (self.may_be_parallel() && head_start.is_none() && !self.stock_may_beat_workers(&shape))
+            .then(|| Children::parallel(self.sides.iter().map(|&side| Children::parallel_path(side))))
+            .flatten();
+        for proposal in proposals {
+            let mut candidate = self.candidate(proposal, &clauses, hazards);
+            candidate.spec.head_start = head_start;
+            require(must_win || !self.misleads_later_joins(&candidate.work), Reason::Underestimated)?;
+            let paths = candidate.paths(&serial, parallel.as_ref());
+            costs = [0, 1].map(|form| costs[form].min(paths.total_costs()[form]));
+            if !cannot_win {
+                offers.add(scan_tuple::shield_row_identities(root, paths.serial));
+                paths.partial.into_iter().for_each(|path| offers.add_partial(path));
+            }
+        }
+        Ok(costs)
+    }
+
+    fn may_be_parallel(&self) -> bool {
+        self.joined.consider_parallel() && !row_bound_may_change(self.root)
+    }
+
+    /// Whether a rewritten sublink could raise an error that stock's would not. Views are open to us only now.
+    fn differs_from_stock(&self, origin: Origin, shape: &Shape, clauses: &JoinClauses<'a>) -> bool {
+        let inner = self.sides[INNER];
+        // Stock drops a sublink that nothing reads, and does not even check its privileges.
+        let is_unread = self.join_type == JoinType::Mark && !shape.returns_inner_columns && clauses.filter.is_empty();
+        let subquery = inner.subroot().and_then(|level| level.parse().tree());
+        let mut evaluated =
+            clauses.keys.iter().flat_map(|key| key.exprs).chain(clauses.residual.iter().copied()).chain(subquery);
+        is_unread
+            || (origin.is_conditional && evaluated.any(can_fail))
+            || (origin.may_be_hashed_filter
+                && stock_would_hash(inner)
+                && protects_a_condition(self.root, self.extra.sjinfo()))
+    }
+
+    /// The planner loops over rows that it takes to be few. Making such a join cheap would draw it to do this one first.
+    fn misleads_later_joins(&self, work: &Work) -> bool {
+        work.min_rows > GROSS_ERROR * self.joined.rows() && !self.root.all_baserels().is_subset(self.joined.relids())
+    }
+
+    /// Stock's loop stops at each outer row's first match. If the rows are few and their matches come early,
+    /// it is done before a worker could start. Only the serial reverse node is as quick.
+    fn stock_may_beat_workers(&self, shape: &Shape) -> bool {
+        let stock_loops = || match self.marker {
+            Some(_) => !stock_would_hash(self.sides[INNER]),
+            None => self
+                .joined
+                .pathlist()
+                .iter()
+                .any(|path| path.param_info().is_none() && path.tag() == NodeTag::T_NestPath),
+        };
+        matches!(self.join_type, JoinType::Semi | JoinType::Anti | JoinType::Mark)
+            && !settings::is_forced()
+            && cost::shortest_loop_beats_workers(self.sides[OUTER].rows(), self.root.limit_tuples())
+            && shape.can_hash_outer()
+            && stock_loops()
+    }
+
+    /// For a first page, where stock would loop over the subquery and could be done before we had hashed either side.
+    fn head_start(&self, shape: &Shape, clauses: &JoinClauses<'a>, hazards: Hazards) -> Option<HeadStart> {
+        let (limit, [outer, inner]) = (self.root.limit_tuples(), self.sides);
+        let is_first_page = hazards.read_ahead == ReadAhead::Modestly
+            && !hazards.is_rerun
+            && (1.0..=MAX_HEAD_START_ROWS.min(outer.rows() / 2.0)).contains(&limit);
+        let has_plain_keys =
+            !shape.has_residual && clauses.keys.iter().all(|key| key.equality.encoding() != KeyEncoding::Hashed);
+        // If it fails, the first outer rows are made again.
+        let [outer_path, inner_path] = self.sides.map(|side| side.cheapest_total_path().expect("a planned side"));
+        let first_rows_cost = outer_path.startup_cost() + outer_path.total_cost() * limit / outer.rows();
+        (self.marker?.1.allows_head_start
+            && is_first_page
+            && first_rows_cost < inner_path.total_cost()
+            && has_plain_keys
+            && !reads_foreign_table(self.root)
+            && shape.can_hash_outer()
+            && !stock_would_hash(inner))
+        .then(|| HeadStart { rows: limit as usize, searched_rows: (inner.rows() * HEAD_START_SHARE) as usize })
+    }
+
+    /// Spares small and indexed joins the work of costing our nodes.
+    fn is_cheap_already(&self, inputs: [Pg<'a, Path>; 2]) -> bool {
+        let best = self.joined.pathlist().iter().find(|path| path.param_info().is_none());
+        let workers =
+            self.sides.iter().flat_map(|side| side.partial_pathlist().iter()).map(|path| path.parallel_workers()).max();
+        let floor = cost::floor(inputs, workers.unwrap_or(0));
+        best.is_some_and(|best| best.total_cost() < floor && compat::disabled_nodes(best) == 0)
+    }
+
+    /// Whether a path must make way for ours, whatever it costs.
+    fn displaces(&self, path: Pg<'a, Path>) -> bool {
+        let Some(join) = path.as_join() else { return false };
+        let [outer, inner] = [join.outerjoinpath(), join.innerjoinpath()];
+        let is_this_join = [outer, inner].iter().any(|side| side.parent() == self.sides[INNER]);
+        // A loop over the whole subquery is one bad estimate away from the quadratic plan that we are here to avoid.
+        let is_blind_loop = path.tag() == NodeTag::T_NestPath && inner.param_info().is_none();
+        settings::is_forced() || (is_this_join && (is_blind_loop || self.join_type == JoinType::Mark))
+    }
+
+    fn shape(&self, clauses: &JoinClauses<'a>, hazards: Hazards) -> Shape {
+        let inner = self.sides[INNER].relids();
+        let is_inner = |column: Pg<'a, Node>| match column.cast::<Var>() {
+            Some(var) if var.varno() == pg_sys::ROWID_VAR => inner.contains(self.root.parse().resultRelation()),
+            _ => sys::pull_varnos(Some(self.root), Some(column)).overlaps(inner),
+        };
+        let returns_inner_columns = self.joined.reltarget().exprs().iter().any(is_inner);
+        Shape {
+            join_type: self.join_type,
+            is_rewritten: self.marker.is_some(),
+            keys: clauses.keys.len(),
+            null_aware_keys: clauses.keys.iter().filter(|key| key.nulls == NullRule::MatchesAnything).count(),
+            has_residual: !clauses.residual.is_empty(),
+            returns_inner_columns,
+            inner_is_unique: self.extra.inner_unique(),
+            outer_keys_can_fail: clauses.keys.iter().any(|key| can_fail(key.exprs[OUTER])),
+            must_stream_outer: hazards.read_ahead == ReadAhead::Never,
+            must_keep_inner: self.marker.is_some()
+                && hazards.is_rerun
+                && stock_would_hash(self.sides[INNER])
+                && settings::SEMI_DIRECTION.get() != settings::Direction::Reverse,
+        }
+    }
+
+    fn candidate(&self, proposal: Proposal, clauses: &JoinClauses<'a>, hazards: Hazards) -> Candidate<'a, JoinSpec> {
+        let Proposal { name, kind, build_input: build, label } = proposal;
+        let exprs = Exprs {
+            keys: [build, 1 - build].map(|side| clauses.keys.iter().map(|key| key.exprs[side]).collect()),
+            residual: clauses.residual.iter().copied().collect(),
+        };
+        let keys = clauses.keys.iter().map(|key| KeySpec {
+            equality: key.equality,
+            nulls: key.nulls,
+            build_is_left: key.outer_is_left == (build == OUTER),
+        });
+        let spec = Spec {
+            read_ahead: if kind.emits_while_probing() { hazards.read_ahead } else { ReadAhead::Freely },
+            // A sublink's tables lose their row marks: see `marker::note_offered`.
+            build_outlives_rechecks: self.marker.is_some() && kind.keeps(Side::Probe) != Keep::None,
+            ..Spec::new(kind, keys.collect(), build)
+        };
+        let (target, filter) = (self.joined.reltarget(), List::from_iter(clauses.filter.iter().copied()));
+        let join = estimate::Join {
+            root: self.root,
+            sides: [self.sides[build], self.sides[1 - build]],
+            exprs,
+            filter,
+            join_type: self.extra.sjinfo().jointype(),
+            factors: self.factors,
+            is_rewritten: self.marker.is_some(),
+        };
+        let template = Template {
+            name,
+            relation: self.joined,
+            target,
+            is_parallel_safe: self.may_be_parallel(),
+            // The planner replaces the target list after the scan tuple has been described, too late for a PlaceHolderVar.
+            can_project: target.exprs().iter().all(|column| column.cast::<Var>().is_some_and(|var| var.varno() > 0)),
+            exprs: exprs.lists(),
+            filter,
+            restrictions: self.extra.restrictlist(),
+        };
+        let own = JoinSpec { marker: self.marker.map(|(number, _)| number), join_type: label.map(String::from) };
+        Candidate { template, work: estimate::work(join, &spec), spec, own }
+    }
+}

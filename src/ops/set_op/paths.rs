@@ -1,0 +1,157 @@
+//! Offering our nodes for INTERSECT and EXCEPT.
+
+use pgrx::pg_sys::{self, Node, Path, PlannerInfo, ProjectionPath, RelOptInfo, SetOperation, SetOperationStmt};
+use winnow_engine::join::{Kind, MAX_INPUTS, MAX_KEYS, NullRule};
+
+use super::input::{Input, has_same_columns, leaves};
+use super::{EXCEPT, INTERSECT, SetOpSpec};
+use crate::analysis::hazards::{Hazards, hides_field_names, row_bound_may_change};
+use crate::analysis::{Reason, journal, require, require_on, tree};
+use crate::build_probe::cost::Work;
+use crate::build_probe::{Candidate, KeySpec, Spec};
+use crate::expr::equality::Equality;
+use crate::node::path::{Children, Offers, Template, retain_paths, set_consider_parallel};
+use crate::node::stock_paths;
+use crate::pg::{List, Pg, Tree, settings, sys};
+
+pub fn offer_paths<'a>(root: Pg<'a, PlannerInfo>, relation: Pg<'a, RelOptInfo>, offers: &mut Offers<'a>) {
+    if let Some(statement) = find(root, relation).filter(|found| found.op() != SetOperation::SETOP_UNION) {
+        let work = || journal::Work { kind: command_of(statement).1.to_uppercase(), inner: None, subquery: None };
+        journal::note_offer(root, relation, work, offer(root, relation, statement, offers));
+    }
+}
+
+fn command_of(statement: Pg<SetOperationStmt>) -> (Kind, &'static str) {
+    match (statement.op() == SetOperation::SETOP_INTERSECT, statement.all()) {
+        (true, false) => (Kind::Intersect, "Intersect"),
+        (true, true) => (Kind::IntersectAll, "Intersect All"),
+        (false, false) => (Kind::Except, "Except"),
+        (false, true) => (Kind::ExceptAll, "Except All"),
+    }
+}
+
+/// EXCEPT hashes its left input. INTERSECT hashes its smallest, if it can take its result from any.
+fn choose_sides(statement: Pg<SetOperationStmt>, keys: Vec<KeySpec>, inputs: &[Input]) -> Spec {
+    let mut spec = Spec::new(command_of(statement).0, keys, 0);
+    let smallest = (0..inputs.len()).min_by(|&a, &b| inputs[a].relation.rows().total_cmp(&inputs[b].relation.rows()));
+    if let Some(smallest) = smallest.filter(|&input| input > 0 && statement.op() == SetOperation::SETOP_INTERSECT) {
+        // `SELECT 1.0 INTERSECT SELECT 1.00` must give 1.0.
+        if spec.keys.iter().all(|key| key.equality.encoding().is_exact()) {
+            spec.build_child = smallest;
+        } else {
+            spec.smaller_child = Some(smallest);
+        }
+    }
+    spec
+}
+
+/// Returns the cost of our serial and of our partial path.
+fn offer<'a>(
+    root: Pg<'a, PlannerInfo>,
+    relation: Pg<'a, RelOptInfo>,
+    statement: Pg<'a, SetOperationStmt>,
+    offers: &mut Offers<'a>,
+) -> Result<[f64; 2], Reason> {
+    let keys = keys_of(statement)?;
+    require(!Hazards::of(root).has_side_effects, Reason::SideEffects)?;
+    require_on(&settings::ENABLE_SET_OPS)?;
+    let inputs: Vec<Input> = flatten(statement).into_iter().map(|node| Input::new(root, statement, node)).collect();
+    let serial = Children::serial(inputs.iter().map(Input::serial_path).collect());
+    require(!tree::is_too_deep(root, &serial.paths), Reason::TooDeep)?;
+
+    // The planner has already put its path under the projection that the parent needs, if there is one.
+    let stock = relation.pathlist().first().expect("stock's path");
+    let projection = stock.cast::<ProjectionPath>();
+    let (target, final_target) =
+        (projection.map_or(stock, |projection| projection.subpath()).pathtarget(), stock.pathtarget());
+    require(!hides_field_names(root, target.exprs()), Reason::RecordField)?;
+    let is_parallel_safe =
+        keys.iter().all(|key| sys::func_parallel(key.equality.function()) as u8 == pg_sys::PROPARALLEL_SAFE)
+            && sys::is_parallel_safe(root, final_target.exprs().tree())
+            && inputs.iter().all(|input| input.is_parallel_safe)
+            && !row_bound_may_change(root);
+    set_consider_parallel(relation, is_parallel_safe);
+
+    let spec = choose_sides(statement, keys, &inputs);
+    // Without ALL, stock's estimate of the result is one of distinct rows.
+    let distinct_build_keys = if statement.all() { inputs[spec.build_child].relation.rows() } else { relation.rows() };
+    let candidate = Candidate {
+        template: Template {
+            name: if statement.op() == SetOperation::SETOP_INTERSECT { INTERSECT } else { EXCEPT },
+            relation,
+            target,
+            is_parallel_safe,
+            can_project: false,
+            exprs: Vec::new(),
+            filter: List::NIL,
+            restrictions: List::NIL,
+        },
+        spec,
+        own: SetOpSpec { command: command_of(statement).1.into(), leftmost: relation.relids().members()[0] },
+        work: Work { distinct_build_keys, ..Work::default() },
+    };
+    let parallel =
+        is_parallel_safe.then(|| Children::parallel(inputs.iter().map(|input| input.parallel_path(root)))).flatten();
+    let paths = candidate.paths(&serial, parallel.as_ref());
+    if settings::is_forced() {
+        retain_paths(relation, |_| false);
+    }
+    let project = |path: Pg<'a, Path>| {
+        projection.map_or(path, |_| *sys::create_projection_path(root, relation, path, final_target))
+    };
+    offers.add(project(paths.serial));
+    if let Some((partial, children)) = paths.partial.zip(parallel) {
+        // The Gather gets a path of its own, since the planner frees those that lose.
+        offers.add(stock_paths::gather(root, project(candidate.path(&children))));
+        offers.add_partial(project(partial));
+    }
+    Ok(paths.total_costs())
+}
+
+/// The operation whose leaves are the relation's members.
+fn find<'a>(root: Pg<'a, PlannerInfo>, relation: Pg<RelOptInfo>) -> Option<Pg<'a, SetOperationStmt>> {
+    // The parser numbers the leaves from left to right.
+    let leftmost = |tree: Pg<Node>| {
+        let edge = std::iter::successors(Some(tree), |node| Some(node.cast::<SetOperationStmt>()?.larg()));
+        Some(edge.last()?.cast::<pg_sys::RangeTblRef>()?.rtindex())
+    };
+    let members = relation.relids().members();
+    let mut tree =
+        root.parse().setOperations().filter(|_| relation.reloptkind() == pg_sys::RelOptKind::RELOPT_UPPER_REL)?;
+    loop {
+        let statement = tree.cast::<SetOperationStmt>()?;
+        tree = match leftmost(statement.rarg())? {
+            divide if *members.last()? < divide => statement.larg(),
+            divide if members[0] >= divide => statement.rarg(),
+            _ => return (leaves(tree) == members).then_some(statement),
+        };
+    }
+}
+
+fn keys_of(statement: Pg<SetOperationStmt>) -> Result<Vec<KeySpec>, Reason> {
+    require(statement.colTypes().len() <= MAX_KEYS, Reason::TooManyColumns)?;
+    let columns = statement.groupClauses().iter().zip(statement.colTypes().into_iter().zip(statement.colCollations()));
+    let keys = columns.map(|(clause, (kind, collation))| {
+        let equality = Equality::of(clause.eqop(), [kind; 2], collation).filter(|_| clause.hashable())?;
+        Some(KeySpec { equality, nulls: NullRule::MatchesNull, build_is_left: true })
+    });
+    keys.collect::<Option<_>>().ok_or(Reason::Unhashable)
+}
+
+/// Collects the inputs of a chain of the same operator. `a EXCEPT (b EXCEPT c)` is no chain: EXCEPT chains only to the left.
+fn flatten(top: Pg<SetOperationStmt>) -> Vec<Pg<Node>> {
+    let is_alike = |other: &Pg<SetOperationStmt>| {
+        (other.op(), other.all()) == (top.op(), top.all()) && has_same_columns(*other, top)
+    };
+    let (mut inputs, mut pending) = (Vec::new(), vec![(top.node(), true)]);
+    while let Some((node, may_descend)) = pending.pop() {
+        match node.cast().filter(is_alike).filter(|_| may_descend && inputs.len() + pending.len() + 2 <= MAX_INPUTS) {
+            Some(statement) => {
+                pending.push((statement.rarg(), top.op() == SetOperation::SETOP_INTERSECT));
+                pending.push((statement.larg(), true));
+            }
+            None => inputs.push(node),
+        }
+    }
+    inputs
+}

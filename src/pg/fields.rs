@@ -1,0 +1,337 @@
+//! The types of the server's structures and of the fields that we read, under the server's own names.
+//!
+//! A getter that gives a plain [`Pg`] panics if the field is null. A handle dereferences to its parent type, as
+//! `Pg<Agg>` does to `Pg<Plan>`.
+
+#![allow(non_snake_case, clippy::wrong_self_convention, reason = "these are PostgreSQL's names")]
+
+use std::ffi::{CStr, c_char};
+use std::ops::Deref;
+
+use pgrx::pg_sys::{self, *};
+
+use super::handle::{Coerce, Handle, IsNode, Pg, Tagged};
+use super::list::List;
+use super::{Relids, sys};
+
+macro_rules! nodes {
+    ($($name:ident $(= $tag:ident)? $(: $parent:ident)?),* $(,)?) => {$(
+        // SAFETY: each entry follows the server's headers.
+        unsafe impl IsNode for pg_sys::$name {}
+        $(
+            // SAFETY: as above.
+            unsafe impl Tagged for pg_sys::$name {
+                const TAG: NodeTag = NodeTag::$tag;
+            }
+        )?
+        $(impl<'a> Deref for Pg<'a, pg_sys::$name> {
+            type Target = Pg<'a, $parent>;
+
+            #[inline(always)]
+            fn deref(&self) -> &Self::Target {
+                // SAFETY: a handle is only a pointer, and the structure starts with its parent.
+                unsafe { &*std::ptr::from_ref(self).cast() }
+            }
+        })?
+    )*};
+}
+
+nodes! {
+    Node, String = T_String, RawStmt, CreateTableAsStmt = T_CreateTableAsStmt,
+
+    Aggref = T_Aggref, ArrayExpr = T_ArrayExpr, BoolExpr = T_BoolExpr, BooleanTest = T_BooleanTest,
+    CaseExpr = T_CaseExpr, CaseWhen = T_CaseWhen, CoalesceExpr = T_CoalesceExpr, CoerceViaIO = T_CoerceViaIO,
+    Const = T_Const, FuncExpr = T_FuncExpr, GroupingFunc = T_GroupingFunc, NullTest = T_NullTest, OpExpr = T_OpExpr,
+    Param = T_Param, PlaceHolderVar = T_PlaceHolderVar, RelabelType = T_RelabelType, RowExpr = T_RowExpr,
+    ScalarArrayOpExpr = T_ScalarArrayOpExpr, SubLink = T_SubLink, TargetEntry = T_TargetEntry, Var = T_Var,
+    WindowFunc = T_WindowFunc,
+
+    CommonTableExpr = T_CommonTableExpr, FromExpr = T_FromExpr, JoinExpr = T_JoinExpr, Query = T_Query,
+    RangeTblEntry = T_RangeTblEntry, RangeTblFunction = T_RangeTblFunction, RangeTblRef = T_RangeTblRef,
+    SetOperationStmt = T_SetOperationStmt, SortGroupClause,
+
+    RestrictInfo, Path, AppendPath = T_AppendPath: Path, CustomPath = T_CustomPath: Path, GatherPath: Path,
+    MergeAppendPath = T_MergeAppendPath: Path, ProjectionPath = T_ProjectionPath: Path,
+    RecursiveUnionPath = T_RecursiveUnionPath: Path, SetOpPath = T_SetOpPath: Path,
+    SubqueryScanPath = T_SubqueryScanPath: Path,
+
+    Plan, Agg = T_Agg: Plan, Append = T_Append: Plan, MergeAppend = T_MergeAppend: Plan,
+    ModifyTable = T_ModifyTable: Plan, Result = T_Result: Plan, Scan: Plan, CustomScan = T_CustomScan: Scan,
+    SubqueryScan = T_SubqueryScan: Scan,
+
+    PlanState, AppendState = T_AppendState: PlanState, ScanState: PlanState,
+    CustomScanState = T_CustomScanState: ScanState, SeqScanState = T_SeqScanState: ScanState,
+    SubqueryScanState = T_SubqueryScanState: ScanState,
+}
+
+macro_rules! fields {
+    ($($name:ident { $($field:ident: $kind:ty),* $(,)? })*) => {$(
+        #[allow(clippy::needless_lifetimes, reason = "most have a field that needs it")]
+        impl<'a> Pg<'a, pg_sys::$name> {$(
+            #[inline(always)]
+            pub fn $field(self) -> $kind {
+                // SAFETY: the structure is well-formed, and the type is the one that the server's headers give.
+                unsafe { <$kind as Handle>::from_raw((*self.raw()).$field.coerce()) }
+            }
+        )*}
+    )*};
+}
+
+type Maybe<'a, T> = Option<Pg<'a, T>>;
+
+// Expressions.
+fields! {
+    Aggref {
+        aggfnoid: Oid, aggtype: Oid, inputcollid: Oid, args: List<'a, TargetEntry>, aggorder: List<'a, Node>,
+        aggdistinct: List<'a, Node>, aggfilter: Maybe<'a, Node>, agglevelsup: Index, aggtransno: i32,
+    }
+    ArrayExpr { multidims: bool }
+    BoolExpr { boolop: BoolExprType::Type, args: List<'a, Node> }
+    BooleanTest { arg: Pg<'a, Node>, booltesttype: BoolTestType::Type, location: i32 }
+    CaseExpr { args: List<'a, CaseWhen> }
+    CaseWhen { expr: Pg<'a, Node> }
+    CoalesceExpr { args: List<'a, Node> }
+    Const { consttype: Oid, constlen: i32, constvalue: Datum, constisnull: bool, constbyval: bool }
+    FuncExpr { funcid: Oid, args: List<'a, Node> }
+    GroupingFunc { agglevelsup: Index }
+    NullTest { arg: Pg<'a, Node>, nulltesttype: NullTestType::Type, argisrow: bool }
+    OpExpr { opno: Oid, opfuncid: Oid, opresulttype: Oid, inputcollid: Oid, args: List<'a, Node>, location: i32 }
+    Param { paramkind: ParamKind::Type, paramid: i32 }
+    PlaceHolderVar { phid: Index }
+    RelabelType { arg: Pg<'a, Node> }
+    ScalarArrayOpExpr { opno: Oid, opfuncid: Oid, useOr: bool, inputcollid: Oid, args: List<'a, Node> }
+    String { sval: &'a CStr }
+    SubLink { subLinkType: SubLinkType::Type, testexpr: Maybe<'a, Node>, subselect: Pg<'a, Node> }
+    TargetEntry { expr: Pg<'a, Node>, resno: AttrNumber, ressortgroupref: Index, resjunk: bool }
+    Var { varno: i32, varattno: AttrNumber, vartype: Oid, vartypmod: i32, varcollid: Oid, varlevelsup: Index }
+}
+
+// Queries.
+fields! {
+    Alias { aliasname: &'a CStr }
+    CommonTableExpr {
+        ctename: &'a CStr, ctematerialized: CTEMaterialize::Type, ctequery: Pg<'a, Node>, cterecursive: bool,
+        cterefcount: i32,
+    }
+    CreateTableAsStmt { query: Pg<'a, Node> }
+    FromExpr { fromlist: List<'a, Node>, quals: Maybe<'a, Node> }
+    JoinExpr { jointype: JoinType::Type, larg: Pg<'a, Node>, rarg: Pg<'a, Node>, quals: Maybe<'a, Node>, rtindex: i32 }
+    Query {
+        commandType: CmdType::Type, utilityStmt: Maybe<'a, Node>, resultRelation: i32, hasAggs: bool,
+        hasWindowFuncs: bool, hasTargetSRFs: bool, hasSubLinks: bool, hasDistinctOn: bool, hasModifyingCTE: bool,
+        cteList: List<'a, CommonTableExpr>, rtable: List<'a, RangeTblEntry>, jointree: Maybe<'a, FromExpr>,
+        targetList: List<'a, TargetEntry>, groupClause: List<'a, SortGroupClause>, groupingSets: List<'a, Node>,
+        havingQual: Maybe<'a, Node>, distinctClause: List<'a, SortGroupClause>, sortClause: List<'a, SortGroupClause>,
+        limitOffset: Maybe<'a, Node>, limitCount: Maybe<'a, Node>, rowMarks: List<'a, Node>,
+        setOperations: Maybe<'a, Node>,
+    }
+    RangeTblEntry {
+        rtekind: RTEKind::Type, relid: Oid, relkind: c_char, rellockmode: i32, tablesample: Maybe<'a, TableSampleClause>,
+        subquery: Maybe<'a, Query>, security_barrier: bool, functions: List<'a, Node>, values_lists: List<'a, Node>,
+        ctename: Option<&'a CStr>, eref: Pg<'a, Alias>, lateral: bool, inFromCl: bool, securityQuals: List<'a, Node>,
+    }
+    RangeTblFunction { funcexpr: Maybe<'a, Node> }
+    RangeTblRef { rtindex: i32 }
+    SetOperationStmt {
+        op: SetOperation::Type, all: bool, larg: Pg<'a, Node>, rarg: Pg<'a, Node>, colTypes: Vec<Oid>,
+        colCollations: Vec<Oid>, groupClauses: List<'a, SortGroupClause>,
+    }
+    SortGroupClause { tleSortGroupRef: Index, eqop: Oid, hashable: bool }
+}
+
+// The planner.
+fields! {
+    AppendPath { subpaths: List<'a, Path> }
+    CustomPath { flags: u32, custom_paths: List<'a, Path>, custom_private: List<'a, Node>, methods: *const CustomPathMethods }
+    JoinPath { outerjoinpath: Pg<'a, Path>, innerjoinpath: Pg<'a, Path> }
+    JoinPathExtraData { restrictlist: List<'a, RestrictInfo>, inner_unique: bool, sjinfo: Pg<'a, SpecialJoinInfo> }
+    MaterialPath { subpath: Maybe<'a, Path> }
+    MergeAppendPath { subpaths: List<'a, Path> }
+    Path {
+        pathtype: NodeTag, parent: Pg<'a, RelOptInfo>, pathtarget: Pg<'a, PathTarget>,
+        param_info: Maybe<'a, ParamPathInfo>, parallel_safe: bool, parallel_workers: i32, rows: f64, startup_cost: f64,
+        total_cost: f64,
+    }
+    PathTarget { exprs: List<'a, Node>, cost: QualCost, width: i32 }
+    PlannerGlobal { subroots: List<'a, PlannerInfo>, lastPHId: Index }
+    PlannerInfo {
+        parse: Pg<'a, Query>, glob: Pg<'a, PlannerGlobal>, query_level: Index, parent_root: Maybe<'a, PlannerInfo>,
+        plan_params: List<'a, Node>, all_baserels: Relids<'a>, join_info_list: List<'a, SpecialJoinInfo>,
+        all_result_relids: Relids<'a>, row_identity_vars: List<'a, RowIdentityVarInfo>, rowMarks: List<'a, PlanRowMark>,
+        sort_pathkeys: List<'a, Node>, tuple_fraction: f64, limit_tuples: f64, hasPseudoConstantQuals: bool,
+        hasRecursion: bool,
+    }
+    PlanRowMark { prti: Index }
+    ProjectionPath { subpath: Pg<'a, Path> }
+    RecursiveUnionPath { leftpath: Pg<'a, Path>, rightpath: Pg<'a, Path> }
+    RelOptInfo {
+        reloptkind: RelOptKind::Type, relids: Relids<'a>, rows: f64, consider_parallel: bool,
+        reltarget: Pg<'a, PathTarget>, pathlist: List<'a, Path>, partial_pathlist: List<'a, Path>,
+        cheapest_total_path: Maybe<'a, Path>, lateral_relids: Relids<'a>, tuples: f64, subroot: Maybe<'a, PlannerInfo>,
+        fdwroutine: Maybe<'a, FdwRoutine>, baserestrictinfo: List<'a, RestrictInfo>, joininfo: List<'a, RestrictInfo>,
+    }
+    RestrictInfo {
+        clause: Pg<'a, Node>, is_pushed_down: bool, pseudoconstant: bool, security_level: Index,
+        clause_relids: Relids<'a>, required_relids: Relids<'a>,
+    }
+    RowIdentityVarInfo { rowidvar: Pg<'a, Var> }
+    SpecialJoinInfo {
+        min_lefthand: Relids<'a>, min_righthand: Relids<'a>, syn_lefthand: Relids<'a>, syn_righthand: Relids<'a>,
+        jointype: JoinType::Type,
+    }
+    SubqueryScanPath { subpath: Pg<'a, Path> }
+}
+
+// Plans.
+fields! {
+    Agg { aggstrategy: AggStrategy::Type, aggsplit: AggSplit::Type, groupingSets: List<'a, Node> }
+    Append { appendplans: List<'a, Plan> }
+    CustomScan {
+        custom_plans: List<'a, Plan>, custom_exprs: List<'a, Node>, custom_private: List<'a, Node>,
+        custom_scan_tlist: List<'a, TargetEntry>, methods: *const CustomScanMethods,
+    }
+    MergeAppend { mergeplans: List<'a, Plan> }
+    ModifyTable { operation: CmdType::Type, nominalRelation: Index, resultRelations: Vec<i32> }
+    Plan {
+        startup_cost: f64, total_cost: f64, parallel_aware: bool, plan_node_id: i32, targetlist: List<'a, TargetEntry>,
+        qual: List<'a, Node>, lefttree: Maybe<'a, Plan>, righttree: Maybe<'a, Plan>, initPlan: List<'a, Node>,
+    }
+    PlannedStmt {
+        commandType: CmdType::Type, planTree: Pg<'a, Plan>, rtable: List<'a, RangeTblEntry>, subplans: List<'a, Plan>,
+        rowMarks: List<'a, PlanRowMark>,
+    }
+    Result { resconstantqual: Maybe<'a, Node> }
+    Scan { scanrelid: Index }
+    SubqueryScan { subplan: Pg<'a, Plan> }
+}
+
+// The executor.
+fields! {
+    AppendState { as_nplans: i32, as_whichplan: i32, as_begun: bool, as_nasyncplans: i32 }
+    CustomScanState { custom_ps: List<'a, PlanState> }
+    EPQState { epqParam: i32 }
+    EState {
+        es_snapshot: Maybe<'a, SnapshotData>, es_range_table: List<'a, RangeTblEntry>,
+        es_plannedstmt: Pg<'a, PlannedStmt>, es_query_cxt: MemoryContext, es_epq_active: Maybe<'a, EPQState>,
+        es_query_dsa: *mut dsa_area,
+    }
+    ExplainState { analyze: bool, format: ExplainFormat::Type, deparse_cxt: List<'a, Node> }
+    ExprContext { ecxt_scantuple: Pg<'a, TupleTableSlot>, ecxt_per_tuple_memory: MemoryContext }
+    ParallelContext { nworkers: i32, nworkers_launched: i32, seg: *mut dsm_segment }
+    PlanState {
+        plan: Pg<'a, Plan>, state: Pg<'a, EState>, instrument: Maybe<'a, Instrumentation>, qual: Maybe<'a, ExprState>,
+        lefttree: Maybe<'a, PlanState>, ps_ResultTupleSlot: Pg<'a, TupleTableSlot>, ps_ExprContext: Pg<'a, ExprContext>,
+        ps_ProjInfo: Maybe<'a, ProjectionInfo>,
+    }
+    ScanState { ss_currentRelation: Pg<'a, RelationData>, ss_ScanTupleSlot: Pg<'a, TupleTableSlot> }
+    SnapshotData { snapshot_type: SnapshotType::Type }
+    SubqueryScanState { subplan: Pg<'a, PlanState> }
+    TupleTableSlot { tts_flags: u16, tts_nvalid: AttrNumber, tts_tupleDescriptor: Pg<'a, TupleDescData> }
+}
+
+// Catalogs.
+fields! {
+    FormData_pg_attribute {
+        atttypid: Oid, attlen: i16, attbyval: bool, attalign: c_char, attnotnull: bool, attisdropped: bool,
+        attcollation: Oid,
+    }
+    FormData_pg_class { relam: Oid, relkind: c_char }
+    RelationData {
+        rd_id: Oid, rd_rel: Pg<'a, FormData_pg_class>, rd_att: Pg<'a, TupleDescData>, rd_tableam: *const TableAmRoutine,
+    }
+    TupleDescData { natts: i32 }
+}
+
+impl<'a> Pg<'a, Node> {
+    /// Looks through casts that change only the type's name, as `varchar` to `text` does.
+    pub fn without_relabel(self) -> Self {
+        std::iter::successors(Some(self), |expr| Some(expr.cast::<RelabelType>()?.arg())).last().unwrap_or(self)
+    }
+
+    pub fn result_type(self) -> Oid {
+        sys::exprType(self)
+    }
+}
+
+impl<'a> Pg<'a, SubLink> {
+    pub fn subquery(self) -> Pg<'a, Query> {
+        self.subselect().to()
+    }
+}
+
+impl<'a> Pg<'a, Query> {
+    /// FROM and WHERE. Only a utility statement has none.
+    pub fn from(self) -> Pg<'a, FromExpr> {
+        self.jointree().expect("a query that can be planned")
+    }
+}
+
+impl<'a> Pg<'a, PlannerInfo> {
+    /// This query level, and those around it.
+    pub fn levels(self) -> impl Iterator<Item = Self> + Clone {
+        std::iter::successors(Some(self), |level| level.parent_root())
+    }
+
+    /// The relation of a stage after the joins. Only a set operation's has members.
+    pub fn upper_relation(self, stage: UpperRelationKind::Type, members: &[i32]) -> Pg<'a, RelOptInfo> {
+        // SAFETY: the set is new, and a relation that is not there yet is made.
+        unsafe {
+            let members = members.iter().fold(Relids::EMPTY, |set, &member| sys::bms_add_member(set, member));
+            sys::fetch_upper_rel(self, stage, members)
+        }
+    }
+
+    /// The base relation with this range table index. An outer join has an index, but no relation.
+    pub fn base_relation(self, index: i32) -> Maybe<'a, RelOptInfo> {
+        // SAFETY: the array has this size.
+        unsafe {
+            let root = self.raw();
+            (0..(*root).simple_rel_array_size)
+                .contains(&index)
+                .then(|| Pg::maybe(*(*root).simple_rel_array.add(index as usize)))?
+        }
+    }
+}
+
+impl<'a> Pg<'a, Path> {
+    pub fn as_join(self) -> Maybe<'a, JoinPath> {
+        // SAFETY: these three start with a `JoinPath`.
+        matches!(self.tag(), NodeTag::T_NestPath | NodeTag::T_MergePath | NodeTag::T_HashPath)
+            .then(|| unsafe { self.view() })
+    }
+}
+
+impl Pg<'_, JoinPathExtraData> {
+    /// The planner fills these in only for joins that stop at a row's first match.
+    pub fn semifactors(self, called_as: JoinType::Type) -> Option<SemiAntiJoinFactors> {
+        let are_set = matches!(called_as, JoinType::JOIN_SEMI | JoinType::JOIN_ANTI) || self.inner_unique();
+        // SAFETY: this is the condition in `add_paths_to_joinrel`.
+        are_set.then(|| unsafe { (*self.raw()).semifactors })
+    }
+}
+
+impl Pg<'_, PlanState> {
+    /// The parameters that have changed since the node's last scan. The server frees the set at a rescan.
+    pub fn changed_params(self) -> Vec<i32> {
+        // SAFETY: the set is not kept.
+        unsafe { Relids::from_raw((*self.raw()).chgParam) }.members()
+    }
+
+    /// Whether `ExecProcNode` would rescan the node first.
+    #[inline]
+    pub fn awaits_rescan(self) -> bool {
+        // SAFETY: the structure is well-formed.
+        unsafe { !(*self.raw()).chgParam.is_null() }
+    }
+}
+
+/// Reads a table's or an index's description. The lock is kept to the end of the transaction.
+pub fn with_relation<T>(relation: Oid, lock: LOCKMODE, read: impl for<'a> FnOnce(Pg<'a, RelationData>) -> T) -> T {
+    // SAFETY: the relation stays open while it is read. After an error, the resource owner closes it.
+    unsafe {
+        let open = sys::relation_open(relation, lock);
+        let result = read(Pg::new(open));
+        sys::relation_close(open, NoLock as i32);
+        result
+    }
+}

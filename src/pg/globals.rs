@@ -1,0 +1,26 @@
+//! The server's own settings that we read.
+
+use pgrx::pg_sys;
+
+macro_rules! globals {
+    ($($name:ident: $kind:ty,)*) => {$(
+        pub fn $name() -> $kind {
+            // SAFETY: a backend has one thread.
+            unsafe { pg_sys::$name }
+        }
+    )*};
+}
+
+globals! {
+    cpu_operator_cost: f64,
+    cpu_tuple_cost: f64,
+    cursor_tuple_fraction: f64,
+    enable_parallel_append: bool,
+    max_parallel_workers_per_gather: i32,
+    parallel_leader_participation: bool,
+    parallel_setup_cost: f64,
+    pgstat_track_functions: i32,
+    process_shared_preload_libraries_in_progress: bool,
+    seq_page_cost: f64,
+    track_io_timing: bool,
+}

@@ -1,0 +1,98 @@
+//! Building the parts of a query.
+//!
+//! # Safety
+//! The unsafe functions here change their arguments in place. Those must be part of the rewriter's own copy of the
+//! statement, and the caller keep the level of each Var right.
+
+use std::ffi::CString;
+use std::ptr::null_mut;
+
+use pgrx::pg_sys::{self, BoolExpr, BoolExprType, FromExpr, Node, Query, RangeTblRef, Var};
+
+use crate::pg::{List, Pg, make, sys};
+
+/// `LIMIT count`, or `OFFSET count`.
+///
+/// # Safety
+/// The current memory context must last for `'a`.
+pub unsafe fn row_count<'a>(count: i64) -> Pg<'a, Node> {
+    // SAFETY: the caller vouches for it.
+    unsafe { sys::makeConst(pg_sys::INT8OID, -1, pg_sys::InvalidOid, 8, count.into(), false, true) }.node()
+}
+
+/// Adds OFFSET 0, so that the planner takes the subquery as it stands.
+///
+/// # Safety
+/// See the module.
+pub unsafe fn fence(query: Pg<Query>) {
+    // SAFETY: the caller vouches for it.
+    unsafe { set!(query, limitOffset: row_count(0).raw(), limitOption: pg_sys::LimitOption::LIMIT_OPTION_COUNT) }
+}
+
+/// Adds a subquery to a range table, and returns a reference to it.
+///
+/// # Safety
+/// See the module.
+pub unsafe fn add_to_range_table<'a>(query: Pg<'a, Query>, subquery: Pg<'a, Query>) -> Pg<'a, Node> {
+    // SAFETY: the parse state is only a place for the new entry.
+    unsafe {
+        let (state, alias) = (sys::make_parsestate(null_mut()), sys::makeAlias(c"subquery".as_ptr(), null_mut()));
+        let entry = Pg::new((*sys::addRangeTableEntryForSubquery(state, subquery.raw(), alias, false, false)).p_rte);
+        set!(query, rtable: query.rtable().append(entry).raw());
+        let reference = make::<RangeTblRef>();
+        set!(reference, rtindex: query.rtable().len() as i32);
+        reference.node()
+    }
+}
+
+/// `SELECT FROM (subquery)`.
+///
+/// # Safety
+/// See the module.
+pub unsafe fn select_from(subquery: Pg<Query>) -> Pg<Query> {
+    // SAFETY: the caller vouches for it.
+    unsafe {
+        let (query, from) = (make::<Query>(), make::<FromExpr>());
+        set!(from, fromlist: List::from_iter([add_to_range_table(query, subquery)]).raw());
+        set!(query, commandType: pg_sys::CmdType::CMD_SELECT, canSetTag: true, jointree: from.raw());
+        query
+    }
+}
+
+/// Adds a column to a subquery, and returns a reference to it for when the subquery has range table index `index`.
+///
+/// # Safety
+/// See the module.
+pub unsafe fn add_output<'a>(subquery: Pg<'a, Query>, index: i32, expr: Pg<'a, Node>) -> Pg<'a, Var> {
+    let number = subquery.targetList().len() as i16 + 1;
+    let name = CString::new(format!("column{number}")).expect("no NUL");
+    // SAFETY: the caller vouches for it.
+    unsafe {
+        let entry = sys::makeTargetEntry(expr, number, sys::pstrdup(name.as_ptr()), false);
+        set!(subquery, targetList: subquery.targetList().append(entry).raw());
+        sys::makeVarFromTargetEntry(index, entry)
+    }
+}
+
+/// Adds a condition to a query's WHERE.
+///
+/// # Safety
+/// See the module.
+pub unsafe fn add_condition<'a>(query: Pg<'a, Query>, condition: Option<Pg<'a, Node>>) {
+    // SAFETY: the caller vouches for it.
+    unsafe {
+        set!(query.from(), quals: sys::make_and_qual(query.from().quals(), condition).map_or(null_mut(), Pg::raw))
+    }
+}
+
+/// The parts of a condition that are joined by AND, however they are nested.
+pub fn conjuncts(condition: Option<Pg<Node>>) -> Vec<Pg<Node>> {
+    let (mut parts, mut pending) = (Vec::new(), Vec::from_iter(condition));
+    while let Some(part) = pending.pop() {
+        match part.cast::<BoolExpr>().filter(|all| all.boolop() == BoolExprType::AND_EXPR) {
+            Some(all) => pending.extend(all.args().iter().rev()),
+            None => parts.push(part),
+        }
+    }
+    parts
+}

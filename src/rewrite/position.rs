@@ -1,0 +1,199 @@
+//! Where the sublinks of an expression stand, and what that says about how their values are used.
+
+use pgrx::pg_sys::{self, BoolExpr, BoolExprType, BoolTestType, BooleanTest, CaseExpr, Const, Node, NodeTag, OpExpr};
+
+use crate::pg::error::check_interrupts;
+use crate::pg::walk::any_node;
+use crate::pg::{List, Pg, Slot};
+
+/// Which of true, false and NULL the surrounding expression tells apart.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Matters {
+    /// Only true from the others.
+    Truth,
+    /// Only false from the others.
+    Falsehood,
+    Value,
+}
+
+impl Matters {
+    pub fn negated(self) -> Self {
+        match self {
+            Matters::Truth => Matters::Falsehood,
+            Matters::Falsehood => Matters::Truth,
+            Matters::Value => Matters::Value,
+        }
+    }
+
+    fn of(value: bool) -> Self {
+        if value { Matters::Truth } else { Matters::Falsehood }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Position<'a> {
+    pub slot: Slot<'a>,
+    pub matters: Matters,
+    /// The whole expression is true only if this has that value.
+    pub required: Option<bool>,
+    /// Above it are only ANDs, and perhaps one NOT next to it.
+    pub is_plain_conjunct: bool,
+    /// It is evaluated whenever the whole expression is.
+    pub is_certain: bool,
+    pub is_in_aggregate: bool,
+    /// A condition beside it may be constant, so that the planner drops it.
+    pub may_be_dropped: bool,
+}
+
+/// The sublinks of this query level. A list is searched item by item.
+pub fn find(slot: Slot, matters: Matters) -> Vec<Position> {
+    let required = (matters == Matters::Truth).then_some(true);
+    let mut found = Vec::new();
+    let mut pending = vec![Position {
+        slot,
+        matters,
+        required,
+        is_plain_conjunct: true,
+        is_certain: true,
+        is_in_aggregate: false,
+        may_be_dropped: false,
+    }];
+    while let Some(position) = pending.pop() {
+        check_interrupts();
+        match position.slot.get() {
+            Some(node) if node.tag() == NodeTag::T_SubLink => found.push(position),
+            Some(node) => pending.extend(position.children(node).into_iter().rev()),
+            None => {}
+        }
+    }
+    found
+}
+
+fn may_be_constant(expr: Pg<Node>) -> bool {
+    !any_node(expr, |node| matches!(node.tag(), NodeTag::T_Var | NodeTag::T_Aggref | NodeTag::T_SubLink))
+}
+
+impl<'a> Position<'a> {
+    fn child(self, slot: Slot<'a>, matters: Matters, is_certain: bool) -> Self {
+        Self {
+            slot,
+            matters,
+            required: None,
+            is_plain_conjunct: false,
+            is_certain: self.is_certain && is_certain,
+            ..self
+        }
+    }
+
+    /// A child that has `value` just when this expression has `own`.
+    fn equivalent(self, slot: Slot<'a>, own: bool, value: bool, matters: Matters) -> Self {
+        Self { required: (self.required == Some(own)).then_some(value), ..self.child(slot, matters, true) }
+    }
+
+    /// Kinds of node that are not listed keep their sublinks.
+    fn children(self, node: Pg<'a, Node>) -> Vec<Self> {
+        use NodeTag::*;
+        let value = |slot| self.child(slot, Matters::Value, true);
+        let maybe = |slot| self.child(slot, Matters::Value, false);
+        match node.tag() {
+            T_List => List::of(node).slots().map(value).collect(),
+            T_TargetEntry => vec![value(slot!(node.to::<pg_sys::TargetEntry>(), expr))],
+            T_BoolExpr => self.of_connective(node.to()),
+            T_BooleanTest => vec![self.of_test(node.to())],
+            T_CaseExpr => self.of_case(node.to()),
+            T_OpExpr => {
+                self.of_comparison(node.to()).unwrap_or_else(|| vec![value(slot!(node.to::<pg_sys::OpExpr>(), args))])
+            }
+            // SAFETY: these two are an `OpExpr` under another tag.
+            T_DistinctExpr | T_NullIfExpr => vec![value(slot!(unsafe { node.view::<OpExpr>() }, args))],
+            // An inlined function may not evaluate all its arguments.
+            T_FuncExpr => vec![maybe(slot!(node.to::<pg_sys::FuncExpr>(), args))],
+            T_NullTest => vec![value(slot!(node.to::<pg_sys::NullTest>(), arg))],
+            T_RelabelType => vec![value(slot!(node.to::<pg_sys::RelabelType>(), arg))],
+            T_CoerceViaIO => vec![value(slot!(node.to::<pg_sys::CoerceViaIO>(), arg))],
+            T_RowExpr => vec![value(slot!(node.to::<pg_sys::RowExpr>(), args))],
+            T_ArrayExpr => vec![value(slot!(node.to::<pg_sys::ArrayExpr>(), elements))],
+            T_CoalesceExpr => {
+                vec![Self { may_be_dropped: true, ..maybe(slot!(node.to::<pg_sys::CoalesceExpr>(), args)) }]
+            }
+            T_WindowFunc => vec![
+                maybe(slot!(node.to::<pg_sys::WindowFunc>(), args)),
+                self.child(slot!(node.to::<pg_sys::WindowFunc>(), aggfilter), Matters::Truth, false),
+            ],
+            T_Aggref => {
+                let inside = Self { is_in_aggregate: true, is_certain: true, ..self };
+                let (arguments, filter) =
+                    (slot!(node.to::<pg_sys::Aggref>(), args), slot!(node.to::<pg_sys::Aggref>(), aggfilter));
+                vec![
+                    inside.child(arguments, Matters::Value, filter.get().is_none()),
+                    inside.child(filter, Matters::Truth, true),
+                ]
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    fn of_connective(mut self, connective: Pg<'a, BoolExpr>) -> Vec<Self> {
+        self.may_be_dropped |= connective.args().iter().any(may_be_constant);
+        let arguments = connective.args().slots().enumerate();
+        let child = |(index, slot): (usize, Slot<'a>)| match connective.boolop() {
+            BoolExprType::NOT_EXPR => Self {
+                required: self.required.map(|value| !value),
+                is_plain_conjunct: self.is_plain_conjunct && slot.get().is_some_and(Pg::is::<pg_sys::SubLink>),
+                ..self.child(slot, self.matters.negated(), true)
+            },
+            operation => {
+                let is_and = operation == BoolExprType::AND_EXPR;
+                Self {
+                    required: self.required.filter(|&value| value == is_and),
+                    is_plain_conjunct: self.is_plain_conjunct && is_and,
+                    ..self.child(slot, self.matters, index == 0 && !self.may_be_dropped)
+                }
+            }
+        };
+        arguments.map(child).collect()
+    }
+
+    fn of_test(self, test: Pg<'a, BooleanTest>) -> Self {
+        let slot = slot!(test, arg);
+        let (own, value) = match test.booltesttype() {
+            BoolTestType::IS_TRUE => (true, true),
+            BoolTestType::IS_NOT_TRUE => (false, true),
+            BoolTestType::IS_FALSE => (true, false),
+            BoolTestType::IS_NOT_FALSE => (false, false),
+            _ => return self.child(slot, Matters::Value, true),
+        };
+        self.equivalent(slot, own, value, Matters::of(value))
+    }
+
+    /// `x = true` and the like, which some tools write.
+    fn of_comparison(self, comparison: Pg<'a, OpExpr>) -> Option<Vec<Self>> {
+        let is_equal = match comparison.opno().to_u32() {
+            pg_sys::BooleanEqualOperator => true,
+            pg_sys::BooleanNotEqualOperator => false,
+            _ => return None,
+        };
+        let arguments: Vec<Slot> = comparison.args().slots().collect();
+        let constant = |slot: &Slot<'a>| slot.get()?.cast::<Const>().filter(|constant| !constant.constisnull());
+        let (constant_at, constant) =
+            arguments.iter().enumerate().find_map(|(at, slot)| Some((at, constant(slot)?)))?;
+        let keeps_value = (constant.constvalue().value() != 0) == is_equal;
+        let child = self.child(
+            arguments[1 - constant_at],
+            if keeps_value { self.matters } else { self.matters.negated() },
+            true,
+        );
+        Some(vec![Self { required: self.required.map(|value| value == keeps_value), ..child }])
+    }
+
+    fn of_case(mut self, case: Pg<'a, CaseExpr>) -> Vec<Self> {
+        self.may_be_dropped |= case.args().iter().any(|when| may_be_constant(when.expr()));
+        let mut children = vec![self.child(slot!(case, arg), Matters::Value, true)];
+        for (index, when) in case.args().iter().enumerate() {
+            children.push(self.child(slot!(when, expr), Matters::Truth, index == 0));
+            children.push(self.child(slot!(when, result), self.matters, false));
+        }
+        children.push(self.child(slot!(case, defresult), self.matters, false));
+        children
+    }
+}

@@ -1,0 +1,356 @@
+//! Taking heap tuples apart, one attribute of many tuples at a time.
+
+use std::hint::select_unpredictable;
+
+use pgrx::pg_sys::{self, HeapTupleHeaderData, TupleDescData};
+use pgrx::varlena::{varatt_is_1b, varatt_is_1b_e, varsize_1b, varsize_any};
+use winnow_engine::rows::Column;
+
+use crate::expr::datum::Type;
+use crate::pg::{Pg, compat, sys};
+
+pub type Tuple = *const HeapTupleHeaderData;
+
+/// The size of a tuple's header when it has no NULL bitmap.
+const PLAIN_HEADER: usize = 24;
+
+struct Attribute {
+    kind: Type,
+    alignment: usize,
+    /// The columns that get this attribute.
+    targets: Vec<usize>,
+    /// Its value in tuples that were written before it was added.
+    missing: Option<pg_sys::Datum>,
+}
+
+pub struct Deformer {
+    /// Up to the last that is wanted, dropped ones included.
+    attributes: Vec<Attribute>,
+    /// For each tuple, the address after the last attribute that was passed.
+    cursors: Vec<usize>,
+}
+
+impl Deformer {
+    /// `wanted` pairs an attribute's index with a column.
+    pub fn new(descriptor: Pg<TupleDescData>, wanted: &[(usize, usize)]) -> Self {
+        let count = wanted.iter().map(|&(index, _)| index + 1).max().unwrap_or(0);
+        let attributes = compat::attributes(descriptor).take(count).enumerate().map(|(index, attribute)| {
+            let mut is_null = true;
+            // SAFETY: the descriptor has this attribute, and keeps the value alive.
+            let missing = unsafe { sys::getmissingattr(descriptor.raw(), index as i32 + 1, &mut is_null) };
+            Attribute {
+                kind: Type { len: attribute.attlen(), by_value: attribute.attbyval() },
+                alignment: match attribute.attalign() as u8 {
+                    b'c' => 1,
+                    b's' => 2,
+                    b'i' => 4,
+                    _ => 8,
+                },
+                targets: wanted.iter().filter(|&&(wanted, _)| wanted == index).map(|&(_, target)| target).collect(),
+                missing: (!is_null).then_some(missing),
+            }
+        });
+        Self { attributes: attributes.collect(), cursors: Vec::new() }
+    }
+
+    /// Whether it must pass a value of varying length.
+    pub fn is_slow(&self) -> bool {
+        self.attributes.iter().any(|attribute| attribute.kind.len < 0)
+    }
+
+    /// Writes the wanted attributes to the columns from row `at` on, where no NULL may be set yet.
+    /// Values that are passed by reference point into the tuples.
+    ///
+    /// # Safety
+    /// The tuples must be the relation's and stay pinned.
+    pub unsafe fn deform(&mut self, tuples: &[Tuple], columns: &mut [Column], at: usize) {
+        if self.attributes.is_empty() {
+            return;
+        }
+        // SAFETY: each read is of a header, or of an attribute that the header says is there.
+        unsafe {
+            let Survey { present, fewest, is_plain } = survey(tuples, self.attributes.len());
+            let is_complete = |index: usize| index < 64 && present >> index & 1 == 1;
+            // Until the first NULL or varlena, an attribute is at the same offset in every tuple.
+            let (mut offset, mut done) = (0usize, 0);
+            for attribute in self.attributes.iter().take_while(|attribute| attribute.kind.len > 0) {
+                if !is_complete(done) {
+                    break;
+                }
+                offset = offset.next_multiple_of(attribute.alignment);
+                for &target in &attribute.targets {
+                    if is_plain {
+                        attribute.read_all(
+                            tuples.iter().map(|&tuple| tuple as usize + PLAIN_HEADER + offset),
+                            &mut columns[target],
+                            at,
+                        );
+                    } else {
+                        attribute.read_all(tuples.iter().map(|&tuple| data(tuple) + offset), &mut columns[target], at);
+                    }
+                }
+                (offset, done) = (offset + attribute.kind.len as usize, done + 1);
+            }
+            if done == self.attributes.len() {
+                return;
+            }
+            self.cursors.clear();
+            self.cursors.extend(tuples.iter().map(|&tuple| data(tuple) + offset));
+            for (index, attribute) in self.attributes.iter().enumerate().skip(done) {
+                if is_complete(index) {
+                    attribute.walk_all(&mut self.cursors, columns, at);
+                } else if index < fewest && attribute.kind.by_value && attribute.targets.len() <= 1 {
+                    attribute.walk_words(index, tuples, &mut self.cursors, columns, at);
+                } else {
+                    attribute.walk_each(index, tuples, &mut self.cursors, columns, at);
+                }
+            }
+        }
+    }
+}
+
+/// # Safety
+/// The tuple's header must be readable.
+#[inline(always)]
+unsafe fn data(tuple: Tuple) -> usize {
+    // SAFETY: the caller vouches for the tuple.
+    tuple as usize + usize::from(unsafe { (*tuple).t_hoff })
+}
+
+/// # Safety
+/// The tuple's header must be readable.
+#[inline(always)]
+unsafe fn attribute_count(tuple: Tuple) -> usize {
+    // SAFETY: the caller vouches for the tuple.
+    usize::from(unsafe { (*tuple).t_infomask2 } & pg_sys::HEAP_NATTS_MASK as u16)
+}
+
+/// The byte of the NULL bitmap with this number.
+///
+/// # Safety
+/// The tuple must be readable, and have an attribute in that byte.
+#[inline(always)]
+unsafe fn presence(tuple: Tuple, byte: usize) -> u8 {
+    // SAFETY: a bitmap covers all of its tuple's attributes.
+    unsafe {
+        let has_nulls = (*tuple).t_infomask & pg_sys::HEAP_HASNULL as u16 != 0;
+        *select_unpredictable(has_nulls, (&raw const (*tuple).t_bits).cast::<u8>().wrapping_add(byte), &u8::MAX)
+    }
+}
+
+struct Survey {
+    /// Which of the first attributes, up to 64, have a value in every tuple.
+    present: u64,
+    /// The attribute count of the oldest tuple.
+    fewest: usize,
+    /// All headers have the plain size.
+    is_plain: bool,
+}
+
+/// # Safety
+/// The tuples must be readable.
+unsafe fn survey(tuples: &[Tuple], wanted: usize) -> Survey {
+    const START: usize = std::mem::offset_of!(HeapTupleHeaderData, t_infomask2) - 2;
+    let (mut in_any, mut in_all) = (0, !0);
+    // SAFETY: the caller vouches for the tuples. One aligned word of a header has all the fields that matter here.
+    unsafe {
+        for &tuple in tuples {
+            let word = tuple.byte_add(START).cast::<u64>().read();
+            (in_any, in_all) = (in_any | word, in_all & word);
+        }
+        let [in_any, in_all] = [in_any, in_all].map(|word| [0, 0, word]);
+        let [any, all]: [Tuple; 2] = [in_any.as_ptr().cast(), in_all.as_ptr().cast()];
+        let fewest = if attribute_count(any) == attribute_count(all) {
+            attribute_count(all)
+        } else {
+            tuples.iter().map(|&tuple| attribute_count(tuple)).min().unwrap_or(0)
+        };
+        let count = wanted.min(64).min(fewest);
+        let mut present = if count == 64 { !0 } else { (1u64 << count) - 1 };
+        if (*any).t_infomask & pg_sys::HEAP_HASNULL as u16 != 0 {
+            for byte in 0..count.div_ceil(8) {
+                let in_all = tuples.iter().fold(!0, |all, &tuple| all & presence(tuple, byte));
+                present &= !(u64::from(!in_all) << (8 * byte));
+            }
+        }
+        let is_plain = [any, all].iter().all(|&header| usize::from((*header).t_hoff) == PLAIN_HEADER);
+        Survey { present, fewest, is_plain }
+    }
+}
+
+impl Attribute {
+    /// Reads a value at each address.
+    ///
+    /// # Safety
+    /// Each must be that of a value of this attribute.
+    #[inline(always)]
+    unsafe fn read_all(&self, addresses: impl ExactSizeIterator<Item = usize>, column: &mut Column, at: usize) {
+        let rows = at..at + addresses.len();
+        let words = column.words[rows.clone()].iter_mut().zip(addresses);
+        // SAFETY: the caller vouches for the addresses, which are aligned as the attribute is.
+        unsafe {
+            match (self.kind.by_value, self.kind.len) {
+                (true, 1) => words.for_each(|(word, address)| *word = *(address as *const i8) as u64),
+                (true, 2) => words.for_each(|(word, address)| *word = *(address as *const i16) as u64),
+                (true, 4) => words.for_each(|(word, address)| *word = *(address as *const i32) as u64),
+                (true, _) => words.for_each(|(word, address)| *word = *(address as *const u64)),
+                (false, len @ 0..) => {
+                    words.for_each(|(word, address)| *word = address as u64);
+                    column.lens[rows].fill(len as u32);
+                }
+                (false, _) => words.zip(&mut column.lens[rows]).for_each(|((word, address), len)| {
+                    (*word, *len) = (address as u64, self.size(address) as u32);
+                }),
+            }
+        }
+    }
+
+    /// Where the value is, given the end of the one before.
+    ///
+    /// # Safety
+    /// A value of this attribute must follow the cursor.
+    #[inline(always)]
+    unsafe fn locate(&self, cursor: usize) -> usize {
+        // Padding is zero, and a varlena with a one-byte header has none before it.
+        // SAFETY: the caller vouches that a value follows.
+        let is_unpadded = self.kind.len == -1 && unsafe { *(cursor as *const u8) } != 0;
+        if is_unpadded { cursor } else { (cursor + self.alignment - 1) & !(self.alignment - 1) }
+    }
+
+    /// # Safety
+    /// The address must be that of a value of this attribute.
+    #[inline(always)]
+    unsafe fn size(&self, address: usize) -> usize {
+        // SAFETY: the caller vouches for the value.
+        unsafe {
+            match self.kind.len {
+                -1 => varsize_any(address as *const pg_sys::varlena),
+                -2 => std::ffi::CStr::from_ptr(address as *const _).count_bytes() + 1,
+                len => len as usize,
+            }
+        }
+    }
+
+    /// Moves the cursor past a varlena, and returns its address and size.
+    ///
+    /// # Safety
+    /// A value of this attribute must follow the cursor.
+    #[inline(always)]
+    unsafe fn pass_varlena(&self, cursor: &mut usize) -> (u64, u32) {
+        let value = *cursor as *const pg_sys::varlena;
+        // SAFETY: the caller vouches that a value follows.
+        let (address, size) = unsafe {
+            if varatt_is_1b(value) && !varatt_is_1b_e(value) {
+                (*cursor, varsize_1b(value))
+            } else {
+                let address = self.locate(*cursor);
+                (address, varsize_any(address as *const _))
+            }
+        };
+        *cursor = address + size;
+        (address as u64, size as u32)
+    }
+
+    /// Passes an attribute that every tuple has.
+    ///
+    /// # Safety
+    /// A value of this attribute must follow each cursor.
+    unsafe fn walk_all(&self, cursors: &mut [usize], columns: &mut [Column], at: usize) {
+        // SAFETY: the caller vouches that each cursor is before a value of this attribute.
+        unsafe {
+            if let (-1, []) = (self.kind.len, &self.targets[..]) {
+                return cursors.iter_mut().for_each(|cursor| _ = self.pass_varlena(cursor));
+            }
+            if let (-1, &[target]) = (self.kind.len, &self.targets[..]) {
+                let Column { words, lens, .. } = &mut columns[target];
+                let values = words[at..].iter_mut().zip(&mut lens[at..]);
+                return values.zip(cursors).for_each(|((word, len), cursor)| (*word, *len) = self.pass_varlena(cursor));
+            }
+            let mask = self.alignment - 1;
+            match self.kind.len {
+                -1 => cursors.iter_mut().for_each(|cursor| *cursor = self.locate(*cursor)),
+                _ => cursors.iter_mut().for_each(|cursor| *cursor = (*cursor + mask) & !mask),
+            }
+            for &target in &self.targets {
+                self.read_all(cursors.iter().copied(), &mut columns[target], at);
+            }
+            match self.kind.len {
+                len @ 0.. => cursors.iter_mut().for_each(|cursor| *cursor += len as usize),
+                _ => cursors.iter_mut().for_each(|cursor| *cursor += self.size(*cursor)),
+            }
+        }
+    }
+
+    /// Passes an attribute that is passed by value and may be NULL, with no branch on that. It has at most one target.
+    ///
+    /// # Safety
+    /// Each cursor must be after the attribute before in its tuple, and no tuple be older than the attribute.
+    unsafe fn walk_words(
+        &self,
+        index: usize,
+        tuples: &[Tuple],
+        cursors: &mut [usize],
+        columns: &mut [Column],
+        at: usize,
+    ) {
+        const ZERO: &u64 = &0;
+        let (mask, len) = (self.alignment - 1, self.kind.len as usize);
+        let values = tuples.iter().zip(cursors).map(|(&tuple, cursor)| {
+            // SAFETY: the caller vouches that the tuple has the attribute.
+            let is_present = unsafe { presence(tuple, index / 8) } >> (index % 8) & 1 == 1;
+            let address = (*cursor + mask) & !mask;
+            *cursor = select_unpredictable(is_present, address + len, *cursor);
+            (select_unpredictable(is_present, address, std::ptr::from_ref(ZERO) as usize), !is_present)
+        });
+        let Some(&target) = self.targets.first() else { return values.for_each(drop) };
+        let Column { words, nulls, has_nulls, .. } = &mut columns[target];
+        let rows = words[at..].iter_mut().zip(&mut nulls[at..]).zip(values);
+        // SAFETY: each address is that of a value, or of the zero.
+        unsafe {
+            match len {
+                1 => rows.for_each(|((word, null), value)| (*word, *null) = (*(value.0 as *const i8) as u64, value.1)),
+                2 => rows.for_each(|((word, null), value)| (*word, *null) = (*(value.0 as *const i16) as u64, value.1)),
+                4 => rows.for_each(|((word, null), value)| (*word, *null) = (*(value.0 as *const i32) as u64, value.1)),
+                _ => rows.for_each(|((word, null), value)| (*word, *null) = (*(value.0 as *const u64), value.1)),
+            }
+        }
+        *has_nulls |= nulls[at..at + tuples.len()].contains(&true);
+    }
+
+    /// Passes an attribute that may be NULL or missing.
+    ///
+    /// # Safety
+    /// Each cursor must be after the attribute before in its tuple.
+    unsafe fn walk_each(
+        &self,
+        index: usize,
+        tuples: &[Tuple],
+        cursors: &mut [usize],
+        columns: &mut [Column],
+        at: usize,
+    ) {
+        for (row, (&tuple, cursor)) in (at..).zip(tuples.iter().zip(cursors)) {
+            // SAFETY: the caller vouches for the tuple, and only a value that it has is read.
+            unsafe {
+                if index >= attribute_count(tuple) {
+                    for &target in &self.targets {
+                        self.kind.put(
+                            &mut columns[target],
+                            row,
+                            self.missing.unwrap_or(0.into()),
+                            self.missing.is_none(),
+                        );
+                    }
+                } else if presence(tuple, index / 8) >> (index % 8) & 1 == 0 {
+                    self.targets.iter().for_each(|&target| columns[target].set_null(row));
+                } else {
+                    let address = self.locate(*cursor);
+                    for &target in &self.targets {
+                        self.read_all(std::iter::once(address), &mut columns[target], row);
+                    }
+                    *cursor = address + self.size(address);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,395 @@
+//! The page reader: drives a Seq Scan child a page at a time.
+//!
+//! The heap's own scan turns the pages, so pruning, visibility, serializable
+//! conflicts, read-ahead and the sharing of a parallel scan are all stock's. One
+//! call fetches a page's first tuple and lists its other visible ones. We take
+//! those, and set the scan's position to the last, so the next call turns the page.
+
+use pgrx::pg_sys::{self, Const, HeapScanDescData, ItemPointerData, Node, Param, SeqScanState, Var};
+use winnow_engine::rows::{Column, prefetch};
+
+use super::deform::{Deformer, Tuple};
+use super::{BatchSource, Sink, Wanted};
+use crate::analysis::failure::can_fail;
+use crate::analysis::renaming::{plain_outputs, position_of};
+use crate::expr::condition::Condition;
+use crate::pg::error::{check_interrupts, guard};
+use crate::pg::executor::{count_filtered, passes, reset};
+use crate::pg::walk::any_node;
+use crate::pg::{Pg, compat, sys, unguarded};
+
+/// No page holds more tuples than it has room for a header and a line pointer for.
+const MAX_TUPLES: usize = pg_sys::BLCKSZ as usize / 28;
+const CACHE_LINE: usize = 64;
+const PAGE_LINES: usize = pg_sys::BLCKSZ as usize / CACHE_LINE;
+/// With this many tuples on a page, enough of it is read to be worth fetching whole.
+const MIN_PREFETCHED_TUPLES: usize = 24;
+/// Copying one value takes as long as copying this much of a page.
+const BYTES_WORTH_A_VALUE: usize = 128;
+
+/// An output column that is not stored among the tuple's attributes.
+enum Special {
+    Constant(pg_sys::Datum, bool),
+    Ctid,
+}
+
+/// A key that is worth decoding ahead of the other columns, for the runtime filter.
+struct KeyColumn {
+    target: usize,
+    deformer: Deformer,
+    values: [Column; 1],
+    precedes_quals: bool,
+}
+
+pub struct HeapReader<'e> {
+    scan: Pg<'e, SeqScanState>,
+    wanted: Vec<Wanted>,
+    deformer: Deformer,
+    specials: Vec<(Wanted, Special)>,
+    /// The leading conditions of the scan's qual, and the columns that they read.
+    conditions: Vec<Condition>,
+    condition_deformer: Deformer,
+    condition_columns: Vec<Column>,
+    /// The qual has more than `conditions`.
+    has_other_quals: bool,
+    /// The current page, its tuples that passed, their line numbers, and how many have been read.
+    page: *const u8,
+    tuples: Vec<Tuple>,
+    lines: Vec<u16>,
+    position: usize,
+    passed: Vec<bool>,
+    key: Option<KeyColumn>,
+    ctids: Vec<ItemPointerData>,
+    /// How many of the wanted values point into a tuple. Zero if any points elsewhere.
+    references: usize,
+    copies: Vec<Tuple>,
+}
+
+impl<'e> HeapReader<'e> {
+    /// `None` if the scan has to be read a row at a time.
+    ///
+    /// # Safety
+    /// As for [`open`](super::open).
+    pub unsafe fn new(scan: Pg<'e, SeqScanState>, wanted: &[Wanted]) -> Option<Self> {
+        let (relation, estate, plan) = (scan.ss_currentRelation(), scan.state(), scan.plan());
+        let is_heap = relation.rd_tableam() == sys::GetHeapamTableAmRoutine();
+        let is_mvcc = estate.es_snapshot()?.snapshot_type() == pg_sys::SnapshotType::SNAPSHOT_MVCC;
+        if !is_heap || !is_mvcc || estate.es_epq_active().is_some() {
+            return None;
+        }
+        let outputs = plain_outputs(plan)?;
+        let (mut attributes, mut specials) = (Vec::new(), Vec::new());
+        for &column in wanted {
+            let output = outputs[column.source].without_relabel();
+            match output.cast::<Var>().map(|var| i32::from(var.varattno())) {
+                None => specials.push((
+                    column,
+                    Special::Constant(output.to::<Const>().constvalue(), output.to::<Const>().constisnull()),
+                )),
+                Some(number @ 1..) => attributes.push((number as usize - 1, column.target)),
+                Some(pg_sys::SelfItemPointerAttributeNumber) => specials.push((column, Special::Ctid)),
+                Some(pg_sys::TableOidAttributeNumber) => {
+                    specials.push((column, Special::Constant(relation.rd_id().into(), false)))
+                }
+                Some(_) => return None,
+            }
+        }
+
+        // Only a leading run: the order of the quals is what keeps hidden rows from leaky functions.
+        let mut tested = Vec::new();
+        let mut column_of = |var: Pg<Var>| {
+            let index = position_of(var)?;
+            Some(tested.iter().position(|&(known, _)| known == index).unwrap_or_else(|| {
+                tested.push((index, tested.len()));
+                tested.len() - 1
+            }))
+        };
+        let conditions: Vec<_> =
+            plan.qual().iter().map_while(|clause| Condition::recognise(clause, &mut column_of)).collect();
+        let has_other_quals = conditions.len() < plan.qual().iter().len();
+        let [deformer, condition_deformer] = [&attributes, &tested].map(|read| Deformer::new(relation.rd_att(), read));
+
+        // Stock evaluates the qual on every row, so a runtime filter may go first only if neither the qual
+        // nor an InitPlan that it reads could raise an error.
+        let is_computed = |node: Pg<Node>| {
+            node.cast::<Param>().is_some_and(|param| param.paramkind() == pg_sys::ParamKind::PARAM_EXEC)
+        };
+        let precedes_quals = if has_other_quals {
+            !can_fail(plan.qual()) && !any_node(plan.qual(), is_computed)
+        } else {
+            condition_deformer.is_slow()
+        };
+        let key = wanted.iter().find(|column| column.is_key && column.kind.by_value);
+        let key = attributes.iter().find(|&&(_, target)| key.is_some_and(|key| key.target == target));
+        let key = key.map(|&(attribute, target)| KeyColumn {
+            target,
+            deformer: Deformer::new(relation.rd_att(), &[(attribute, 0)]),
+            values: [Column::new(MAX_TUPLES)],
+            precedes_quals,
+        });
+        let has_slow_rest = precedes_quals || deformer.is_slow();
+        let references = wanted.iter().filter(|column| !column.kind.by_value).count();
+        Some(Self {
+            scan,
+            wanted: wanted.to_vec(),
+            key: key.filter(|key| references > 0 || (has_slow_rest && !key.deformer.is_slow())),
+            references: if specials.iter().all(|(column, _)| column.kind.by_value) { references } else { 0 },
+            copies: Vec::new(),
+            deformer,
+            specials,
+            has_other_quals,
+            conditions,
+            condition_deformer,
+            condition_columns: tested.iter().map(|_| Column::new(MAX_TUPLES)).collect(),
+            page: std::ptr::null(),
+            tuples: Vec::with_capacity(MAX_TUPLES),
+            lines: Vec::with_capacity(MAX_TUPLES),
+            position: 0,
+            passed: Vec::with_capacity(MAX_TUPLES),
+            ctids: Vec::with_capacity(MAX_TUPLES),
+        })
+    }
+
+    /// Whether reading a page could raise an error that depends on its rows.
+    pub fn can_fail(&self) -> bool {
+        self.has_other_quals
+    }
+
+    /// Where one copy of the tuples is cheaper than one of each value, makes it and returns its distance from them.
+    ///
+    /// # Safety
+    /// The scan must still be on the page that `turn_page` found.
+    unsafe fn copy_tuples(&self, sink: &mut Sink, count: usize) -> Option<isize> {
+        let tuples = Some(&self.tuples[self.position..][..count]).filter(|_| self.references > 0)?;
+        let start = tuples.iter().min()?.cast::<u8>();
+        let bytes = self.page.addr() + pg_sys::BLCKSZ as usize - start.addr();
+        if bytes > BYTES_WORTH_A_VALUE * count * self.references || bytes >= sink.bytes_left {
+            return None;
+        }
+        sink.bytes_left -= bytes;
+        let copy = sink.arena.allocate(bytes);
+        // SAFETY: the bytes are on the pinned page. Others change only those that we do not read.
+        unsafe { start.copy_to_nonoverlapping(copy.as_mut_ptr(), bytes) };
+        Some(copy.as_ptr().expose_provenance().wrapping_sub(start.addr()) as isize)
+    }
+
+    /// # Safety
+    /// The scan must still be on the page that `turn_page` found.
+    unsafe fn decode(&mut self, sink: &mut Sink, count: usize, distance: isize) {
+        let (at, range) = (sink.batch.len, self.position..self.position + count);
+        let mut tuples = &self.tuples[range.clone()];
+        if distance != 0 {
+            self.copies.clear();
+            self.copies.extend(tuples.iter().map(|tuple| tuple.addr().wrapping_add_signed(distance) as Tuple));
+            tuples = &self.copies;
+        }
+        // SAFETY: the tuples are on the pinned page, or copies. The vector of ctids has its full capacity, so it does not move.
+        unsafe {
+            self.deformer.deform(tuples, &mut sink.batch.columns, at);
+            if self.specials.iter().any(|(_, special)| matches!(special, Special::Ctid)) {
+                let block = (*self.descriptor()).rs_ctup.t_self.ip_blkid;
+                self.ctids.clear();
+                self.ctids
+                    .extend(self.lines[range].iter().map(|&line| ItemPointerData { ip_blkid: block, ip_posid: line }));
+            }
+            for (column, special) in &self.specials {
+                for row in 0..count {
+                    let (value, is_null) = match *special {
+                        Special::Constant(value, is_null) => (value, is_null),
+                        Special::Ctid => ((&raw const self.ctids[row]).into(), false),
+                    };
+                    column.kind.put(&mut sink.batch.columns[column.target], at + row, value, is_null);
+                }
+            }
+        }
+    }
+
+    /// Null before the first page.
+    fn descriptor(&self) -> *mut HeapScanDescData {
+        // SAFETY: the node is well-formed.
+        unsafe { (*self.scan.raw()).ss.ss_currentScanDesc.cast() }
+    }
+
+    /// Lists the visible tuples of the next page that has any. False at the end.
+    fn turn_page(&mut self) -> bool {
+        use pg_sys::ScanOptions::*;
+        let (relation, scan) = (self.scan.ss_currentRelation(), self.scan.raw());
+        self.rescan();
+        // SAFETY: this is what the Seq Scan would do itself. The heap checks for interrupts at each page.
+        let has_page = guard(|_| unsafe {
+            let heap = &*relation.rd_tableam();
+            if (*scan).ss.ss_currentScanDesc.is_null() {
+                let options = SO_TYPE_SEQSCAN | SO_ALLOW_STRAT | SO_ALLOW_SYNC | SO_ALLOW_PAGEMODE;
+                let (begin, snapshot) = (heap.scan_begin.expect("heap"), (*(*scan).ss.ps.state).es_snapshot);
+                (*scan).ss.ss_currentScanDesc =
+                    begin(relation.raw(), snapshot, 0, std::ptr::null_mut(), std::ptr::null_mut(), options);
+            }
+            let forward = pg_sys::ScanDirection::ForwardScanDirection;
+            heap.scan_getnextslot.expect("heap")((*scan).ss.ss_currentScanDesc, forward, (*scan).ss.ss_ScanTupleSlot)
+        });
+        if !has_page {
+            return false;
+        }
+        // SAFETY: the scan is the heap's, and has pinned the page. Nothing here calls the server.
+        unsafe {
+            let descriptor = &mut *self.descriptor();
+            assert!(descriptor.rs_base.rs_flags & SO_ALLOW_PAGEMODE != 0);
+            self.page = page_of(descriptor.rs_cbuf);
+            self.lines.clear();
+            self.lines.extend_from_slice(
+                &descriptor.rs_vistuples[descriptor.rs_cindex as usize..descriptor.rs_ntuples as usize],
+            );
+            descriptor.rs_cindex = descriptor.rs_ntuples - 1;
+            let page = self.page;
+            // A table that was read in order lies in consecutive buffers. If it does not, the prefetches cost little.
+            let mut ahead = page.wrapping_add(pg_sys::BLCKSZ as usize);
+            let stride =
+                if self.lines.len() >= MIN_PREFETCHED_TUPLES { PAGE_LINES.div_ceil(self.lines.len()) } else { 0 };
+            let end = ahead.wrapping_add(pg_sys::BLCKSZ as usize - CACHE_LINE);
+            prefetch(ahead);
+            self.tuples.extend(self.lines.iter().map(|&line| {
+                for _ in 0..stride {
+                    ahead = ahead.wrapping_add(CACHE_LINE).min(end);
+                    prefetch(ahead);
+                }
+                page.add(line_pointer(page, line).lp_off() as usize).cast()
+            }));
+        }
+        compat::count_tuples_returned(relation, self.tuples.len() as i64 - 1);
+        true
+    }
+
+    /// # Safety
+    /// The scan must still be on the page that `turn_page` found.
+    unsafe fn apply_runtime_filter(&mut self, sink: &mut Sink, before_quals: bool) {
+        let (Some(key), Some(filter), offered) = (&mut self.key, &mut sink.filter, self.tuples.len()) else { return };
+        if (key.precedes_quals && !sink.has_hidden_rows) != before_quals
+            || key.target != filter.column()
+            || !filter.wants(offered)
+        {
+            return;
+        }
+        key.values[0].clear_nulls();
+        // SAFETY: the tuples are on the pinned page.
+        unsafe { key.deformer.deform(&self.tuples, &mut key.values, 0) };
+        self.passed.resize(offered, true);
+        filter.apply(&key.values[0].words[..offered], &mut self.passed);
+        self.keep_passed();
+        sink.rejected += offered - self.tuples.len();
+    }
+
+    /// # Safety
+    /// The scan must still be on the page that `turn_page` found.
+    unsafe fn apply_quals(&mut self) {
+        let offered = self.tuples.len();
+        if !self.conditions.is_empty() {
+            self.condition_columns.iter_mut().for_each(Column::clear_nulls);
+            // SAFETY: the tuples are on the pinned page.
+            unsafe { self.condition_deformer.deform(&self.tuples, &mut self.condition_columns, 0) };
+            self.passed.clear();
+            self.passed.resize(offered, true);
+            for condition in &self.conditions {
+                // SAFETY: the columns were numbered for these conditions, and point into the pinned page.
+                unsafe { condition.apply(&|index| &self.condition_columns[index], &mut self.passed) };
+            }
+            self.keep_passed();
+        }
+        if self.has_other_quals {
+            // SAFETY: the caller vouches for the page.
+            unsafe { self.evaluate_qual() };
+            self.keep_passed();
+        }
+        count_filtered(**self.scan, offered - self.tuples.len());
+    }
+
+    /// Notes in `passed` what `ExecQual` says of each tuple.
+    ///
+    /// # Safety
+    /// The scan must still be on the page that `turn_page` found.
+    unsafe fn evaluate_qual(&mut self) {
+        let (descriptor, context, slot) = (self.descriptor(), self.scan.ps_ExprContext(), self.scan.ss_ScanTupleSlot());
+        let qual = self.scan.qual().expect("the scan has a qual");
+        self.passed.clear();
+        // SAFETY: the scan's own tuple is pointed at another on its page, as its next call would do.
+        guard(|guard| unsafe {
+            for (&tuple, &line) in self.tuples.iter().zip(&self.lines) {
+                let current = &raw mut (*descriptor).rs_ctup;
+                ((*current).t_data, (*current).t_len) = (tuple.cast_mut(), line_pointer(self.page, line).lp_len());
+                (*current).t_self.ip_posid = line;
+                unguarded::ExecStoreBufferHeapTuple(guard, current, slot.raw(), (*descriptor).rs_cbuf);
+                set!(context, ecxt_scantuple: slot.raw());
+                reset(guard, context);
+                check_interrupts();
+                self.passed.push(passes(guard, qual, context));
+            }
+        });
+    }
+
+    fn keep_passed(&mut self) {
+        let mut kept = 0;
+        for (index, &passed) in self.passed.iter().enumerate() {
+            (self.tuples[kept], self.lines[kept]) = (self.tuples[index], self.lines[index]);
+            kept += usize::from(passed);
+        }
+        self.tuples.truncate(kept);
+        self.lines.truncate(kept);
+    }
+}
+
+// SAFETY: the values are decoded as the table's descriptor says, and copied off the page.
+unsafe impl BatchSource for HeapReader<'_> {
+    fn rescan(&mut self) {
+        self.tuples.clear();
+        self.position = 0;
+    }
+
+    fn next_batch(&mut self, sink: &mut Sink) -> bool {
+        while sink.room() > 0 {
+            // SAFETY: the scan keeps the current page pinned until we turn it, and the values are copied.
+            unsafe {
+                if self.position < self.tuples.len() {
+                    let count = sink.room().min(self.tuples.len() - self.position);
+                    let copy = self.copy_tuples(sink, count);
+                    self.decode(sink, count, copy.unwrap_or(0));
+                    self.position +=
+                        if copy.is_some() { sink.admit(&self.wanted, count) } else { sink.accept(&self.wanted, count) };
+                } else if sink.is_eager && sink.batch.len > 0 {
+                    break;
+                } else if self.turn_page() {
+                    self.apply_runtime_filter(sink, true);
+                    self.apply_quals();
+                    self.apply_runtime_filter(sink, false);
+                } else {
+                    return false;
+                }
+            }
+        }
+        true
+    }
+}
+
+/// # Safety
+/// The buffer must be pinned.
+unsafe fn page_of(buffer: pg_sys::Buffer) -> *const u8 {
+    // SAFETY: the buffer is pinned. A temporary table's has a negative number.
+    unsafe {
+        if buffer < 0 {
+            (*pg_sys::LocalBufferBlockPointers.add((-buffer - 1) as usize)).cast()
+        } else {
+            pg_sys::BufferBlocks.add((buffer - 1) as usize * pg_sys::BLCKSZ as usize).cast()
+        }
+    }
+}
+
+/// # Safety
+/// The page must be pinned, and have the line.
+#[inline(always)]
+unsafe fn line_pointer(page: *const u8, line: u16) -> pg_sys::ItemIdData {
+    // SAFETY: the scan listed this line as visible, and the pin keeps it from being moved.
+    unsafe {
+        *page
+            .add(std::mem::offset_of!(pg_sys::PageHeaderData, pd_linp))
+            .cast::<pg_sys::ItemIdData>()
+            .add(usize::from(line) - 1)
+    }
+}

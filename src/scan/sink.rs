@@ -1,0 +1,103 @@
+//! A batch that is being filled, within its limits of rows and bytes.
+
+use pgrx::pg_sys::{ExprContext, varlena};
+use winnow_engine::hash::RuntimeFilter;
+use winnow_engine::rows::Batch;
+
+use crate::expr::datum::{Arena, Type, is_toasted};
+use crate::pg::Pg;
+
+/// A column of a child plan that the node reads.
+#[derive(Clone, Copy)]
+pub struct Wanted {
+    /// Its position in the plan's output, and in the batch.
+    pub source: usize,
+    pub target: usize,
+    pub kind: Type,
+    /// It will be detoasted, so its full size counts.
+    pub is_key: bool,
+}
+
+/// A batch that is being filled.
+pub struct Sink<'a> {
+    pub batch: &'a mut Batch,
+    pub arena: &'a mut Arena,
+    /// Its per-tuple memory is for values that are flattened on their way in.
+    pub scratch: Pg<'a, ExprContext>,
+    pub limit: usize,
+    pub bytes_left: usize,
+    /// Return once there is a row, rather than search long for more.
+    pub is_eager: bool,
+    /// A source may leave out the rows that this rejects, and then counts them in `rejected`.
+    pub filter: Option<&'a mut dyn RuntimeFilter>,
+    pub rejected: usize,
+    /// A scan's qual may hide rows, as a row security policy does. The filter must not see those,
+    /// since EXPLAIN ANALYZE shows its count.
+    pub has_hidden_rows: bool,
+}
+
+/// A batch ends once this many times its size have been rejected, so that the reader can see whether it is finished.
+const MAX_REJECTED_BATCHES: usize = 16;
+
+impl Sink<'_> {
+    pub fn room(&self) -> usize {
+        if self.bytes_left == 0 || self.rejected >= MAX_REJECTED_BATCHES * self.limit {
+            0
+        } else {
+            self.limit - self.batch.len
+        }
+    }
+
+    /// Takes in up to `count` rows that have been put after the end of the batch, and copies
+    /// their values. It takes fewer, but at least one, if they are large. Returns how many.
+    ///
+    /// # Safety
+    /// The rows must hold live values of the wanted types.
+    pub unsafe fn accept(&mut self, wanted: &[Wanted], count: usize) -> usize {
+        let start = self.batch.len;
+        // SAFETY: the caller vouches for the values.
+        unsafe {
+            let count = self.admit(wanted, count);
+            for column in wanted.iter().filter(|column| !column.kind.by_value) {
+                self.arena.adopt(&mut self.batch.columns[column.target], start..start + count, column.kind);
+            }
+            count
+        }
+    }
+
+    /// Like `accept`, without the copies.
+    ///
+    /// # Safety
+    /// As for `accept`, and the values must last as long as the batch.
+    pub unsafe fn admit(&mut self, wanted: &[Wanted], mut count: usize) -> usize {
+        let start = self.batch.len;
+        for column in wanted.iter().filter(|column| !column.kind.by_value) {
+            let values = &self.batch.columns[column.target];
+            let mut bytes: usize = values.lens[start..start + count].iter().map(|&len| len as usize).sum();
+            // SAFETY: the caller vouches for the values, and a NULL has no address.
+            let may_grow = |&word: &u64| word != 0 && unsafe { is_toasted(word as *const varlena) };
+            let will_grow =
+                column.is_key && column.kind.len == -1 && values.words[start..start + count].iter().any(may_grow);
+            if bytes < self.bytes_left && !will_grow {
+                self.bytes_left -= bytes;
+                continue;
+            }
+            bytes = 0;
+            for row in start..start + count {
+                bytes += if column.is_key {
+                    // SAFETY: the caller vouches for the value.
+                    unsafe { column.kind.full_size(values, row) }
+                } else {
+                    values.lens[row] as usize
+                };
+                if bytes >= self.bytes_left {
+                    count = row + 1 - start;
+                    break;
+                }
+            }
+            self.bytes_left = self.bytes_left.saturating_sub(bytes);
+        }
+        self.batch.len += count;
+        count
+    }
+}
