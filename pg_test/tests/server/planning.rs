@@ -50,7 +50,9 @@ fn indexes_answer_first_pages_and_few_rows() {
 fn a_first_page_whose_rows_match_early_hashes_nothing() {
     let (_server, mut session) = with_indexed_tables();
     for direction in ["forward", "reverse"] {
-        session.run(winnow_test::PARALLEL).run(&format!("SET winnow.semi_direction = {direction}"));
+        // If a Gather cost nothing, one would be put above each child, and their rows come in any order.
+        session.run(winnow_test::PARALLEL).run("RESET parallel_tuple_cost");
+        session.run(&format!("SET winnow.semi_direction = {direction}"));
         for (test, rest, early) in [
             ("k IN (SELECT k FROM big)", "LIMIT 10", 10),
             ("t IN (SELECT t FROM big)", "LIMIT 30 OFFSET 7", 37),
