@@ -8,7 +8,6 @@ use crate::pg::{Pg, Tree, compat, sys};
 /// The parts of a query that are evaluated below its joins. A function in FROM is left out unless it is
 /// LATERAL: it runs once, to its end.
 pub fn row_sources(query: Pg<Query>) -> impl Iterator<Item = Pg<Node>> {
-    // Only the fields of the entry's kind are trees: Citus keeps integers in a table's `values_lists`.
     let parts = query.rtable().iter().flat_map(|table| {
         let source = match table.rtekind() {
             RTEKind::RTE_SUBQUERY => table.subquery().tree(),

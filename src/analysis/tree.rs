@@ -29,10 +29,12 @@ pub fn plans_under<'a>(tops: impl IntoIterator<Item = Pg<'a, Plan>>) -> Vec<Pg<'
     all
 }
 
-/// Whether the query levels above a node and the plan levels below it come to more than [`MAX_DEPTH`].
+/// Whether the query levels and WITH queries around a node and the plan levels below it come to more than [`MAX_DEPTH`].
 pub fn is_too_deep(root: Pg<PlannerInfo>, children: &[Pg<Path>]) -> bool {
     let mut level = children.to_vec();
-    for _ in root.query_level() as usize..MAX_DEPTH {
+    // A WITH query may read the one before it, which is no path below it.
+    let with_queries: usize = root.levels().map(|level| level.parse().cteList().len()).sum();
+    for _ in root.query_level() as usize + with_queries..MAX_DEPTH {
         level = level.into_iter().flat_map(children_of_path).collect();
         if level.is_empty() {
             return false;

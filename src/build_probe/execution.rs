@@ -35,7 +35,7 @@ pub struct BuildProbe<'e> {
     plan: Plan,
     limits: Limits,
     /// A finished run is kept if a rescan may use its table.
-    run: Option<Run<'e>>,
+    run: Option<Box<Run<'e>>>,
     inputs: Inputs<'e>,
     returned: Returned,
     shared: Option<Shared<'e>>,
@@ -87,16 +87,18 @@ impl<'e> BuildProbe<'e> {
         unsafe { SharedState::at(shared.words().cast(), &self.plan, shared.participants()) }
     }
 
-    fn start_run(&self) -> Run<'e> {
+    /// Not inlined, so that a run is never on the stack while a child is read.
+    #[inline(never)]
+    fn start_run(&self) -> Box<Run<'e>> {
         let shared = self.shared.filter(|shared| shared.has_others());
         // SAFETY: the words are zeroed, and kept as long as the join. It is always given this plan, host and inputs.
         unsafe {
             if let Some(shared) = shared {
-                return Run {
+                return Box::new(Run {
                     join: Join::new(&self.plan, self.shared_state(shared)),
                     host: Host::new(Some(shared)),
                     private: None,
-                };
+                });
             }
             let mut words = vec![0; SharedState::words(&self.plan, 1)];
             let state = SharedState::at(words.as_mut_ptr(), &self.plan, 1);
@@ -104,7 +106,7 @@ impl<'e> BuildProbe<'e> {
             if let Some(head_start) = self.spec.head_start {
                 join = join.with_head_start(&self.plan, head_start);
             }
-            Run { join, host: Host::new(None), private: Some((state, words)) }
+            Box::new(Run { join, host: Host::new(None), private: Some((state, words)) })
         }
     }
 
@@ -142,7 +144,7 @@ unsafe impl<'e> Execution<'e> for BuildProbe<'e> {
         if self.run.is_none() {
             self.run = Some(self.start_run());
         }
-        let Run { join, host, .. } = self.run.as_mut()?;
+        let Run { join, host, .. } = self.run.as_deref_mut()?;
         let output = join.advance(&self.plan, host, &mut self.inputs).then(|| join.output())?;
         // SAFETY: the output is that of the plan that was compiled from the same layout.
         unsafe { self.returned.load(output) };
@@ -174,7 +176,7 @@ unsafe impl<'e> Execution<'e> for BuildProbe<'e> {
 
     fn end_run(&mut self) {
         self.report();
-        if let Some(Run { join, host, private }) = self.run.take() {
+        if let Some(Run { join, host, private }) = self.run.take().map(|run| *run) {
             drop(join);
             private.iter().for_each(|(state, _)| self.stats.absorb(&state.stats()));
             host.end();
@@ -206,7 +208,7 @@ unsafe impl<'e> Execution<'e> for BuildProbe<'e> {
     fn explain(&mut self, printer: &Printer) {
         self.report();
         let mut stats = self.stats;
-        if let Some(Run { private: Some((state, _)), .. }) = &self.run {
+        if let Some(Run { private: Some((state, _)), .. }) = self.run.as_deref() {
             stats.absorb(&state.stats());
         }
         explain::show_run(printer, &self.spec, self.plan.key_shape(), &stats);

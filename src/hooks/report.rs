@@ -174,7 +174,13 @@ fn kind_of(path: Pg<Path>) -> Option<&'static str> {
     let is_pushed_down =
         path.tag() == NodeTag::T_ForeignPath && path.parent().reloptkind() == pg_sys::RelOptKind::RELOPT_JOINREL;
     let is_join = path.as_join().is_some() || is_pushed_down || path::node_name(path).is_some();
-    if path.is::<pg_sys::SetOpPath>() { Some("set operation") } else { is_join.then_some("join") }
+    match path.cast::<pg_sys::SetOpPath>().map(|operation| operation.cmd()) {
+        Some(pg_sys::SetOpCmd::SETOPCMD_INTERSECT) => Some("INTERSECT"),
+        Some(pg_sys::SetOpCmd::SETOPCMD_INTERSECT_ALL) => Some("INTERSECT ALL"),
+        Some(pg_sys::SetOpCmd::SETOPCMD_EXCEPT) => Some("EXCEPT"),
+        Some(_) => Some("EXCEPT ALL"),
+        None => is_join.then_some("join"),
+    }
 }
 
 fn has_union(operations: Option<Pg<Node>>) -> bool {

@@ -6,6 +6,7 @@ use pgrx::pg_sys::{self, CustomPath, CustomPathMethods, Node, NodeTag, Path, Pat
 use serde::Serialize;
 
 use super::{plan, registry};
+use crate::analysis::tree;
 use crate::pg::{List, PathSite, Pg, Static, Tree, compat, globals, make, settings, sys};
 
 /// The children of a node.
@@ -168,7 +169,6 @@ pub fn set_consider_parallel(relation: Pg<RelOptInfo>, may: bool) {
 pub struct Offers<'a>(Vec<(Pg<'a, Path>, bool)>);
 
 impl<'a> Offers<'a> {
-    /// The path must not be part of another offer.
     pub fn add(&mut self, path: Pg<'a, Path>) {
         self.push(path, false);
     }
@@ -177,8 +177,17 @@ impl<'a> Offers<'a> {
         self.push(path, true);
     }
 
+    /// The path must be new, and share no path of its relation with another offer: that could be freed while in use.
     fn push(&mut self, path: Pg<'a, Path>, is_partial: bool) {
-        assert!(self.0.iter().all(|&(other, _)| other != path));
+        let own_parts = |path: Pg<'a, Path>| {
+            std::iter::successors(Some(path), move |&part| {
+                tree::children_of_path(part).into_iter().find(|child| child.parent() == path.parent())
+            })
+        };
+        let listed = path.parent().pathlist().iter().chain(path.parent().partial_pathlist().iter());
+        let mut known = listed.chain(self.0.iter().flat_map(|&(other, _)| own_parts(other)));
+        let parts: Vec<_> = own_parts(path).collect();
+        assert!(!known.any(|other| parts.contains(&other)));
         self.0.push((path, is_partial));
     }
 }
@@ -192,6 +201,7 @@ pub unsafe fn add_paths(site: PathSite) {
         let mut offers = Offers::default();
         operator.offer_paths(site, &mut offers);
         for (path, is_partial) in offers.0 {
+            assert!(path.parent() == site.relation());
             // SAFETY: the operator has returned, and the caller vouches for the rest.
             unsafe {
                 if is_partial { sys::add_partial_path(path.parent(), path) } else { sys::add_path(path.parent(), path) }

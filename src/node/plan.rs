@@ -5,11 +5,12 @@ use serde::de::DeserializeOwned;
 
 use super::path::Private;
 use super::{partial_aggregates, registry};
+use crate::analysis::tree;
 use crate::pg::error::entry;
 use crate::pg::{List, Pg, Scoped, make};
 
-/// The nodes that the current run of the planner has made.
-static MADE: Scoped<Vec<*mut CustomScan>> = Scoped::new();
+/// The addresses of the nodes that the current run of the planner has made.
+static MADE: Scoped<Vec<usize>> = Scoped::new();
 
 /// A plan node that has just been made. Its expressions are its own copies, and their references are not yet set.
 #[derive(Clone, Copy)]
@@ -46,7 +47,7 @@ pub(super) unsafe extern "C-unwind" fn make_plan(
                 custom_exprs: exprs.deep_copy().raw(),
             );
             set!(**scan, targetlist: List::<Node>::new(target_list).deep_copy().raw(), qual: filter.deep_copy().raw());
-            MADE.with(|made| made.push(scan.raw()));
+            MADE.with(|made| made.push(scan.address()));
             kind.operator.complete_plan(NewPlan { root: Pg::new(root), path: *path, scan, columns });
             (**scan).raw()
         })
@@ -57,11 +58,12 @@ pub(super) unsafe extern "C-unwind" fn make_plan(
 pub fn with_nodes<'a>(planner: impl FnOnce() -> Pg<'a, PlannedStmt>) -> (Pg<'a, PlannedStmt>, bool) {
     let (statement, made) = MADE.during(Some(Vec::new()), planner);
     let made = made.unwrap_or_default();
-    // SAFETY: plan nodes are made in the memory context of their statement.
-    for scan in made.iter().map(|&scan| unsafe { Pg::new(scan) }) {
-        registry::type_of(scan).expect("our node").operator.after_planning(scan);
-    }
     if !made.is_empty() {
+        // Another extension may have put nodes of an earlier run in the plan, or have thrown some of these away.
+        let scans = tree::plans(statement).into_iter().filter_map(Pg::cast::<CustomScan>);
+        for scan in scans.filter(|scan| made.contains(&scan.address())) {
+            registry::type_of(scan).into_iter().for_each(|kind| kind.operator.after_planning(scan));
+        }
         partial_aggregates::push_down(statement);
     }
     (statement, !made.is_empty())

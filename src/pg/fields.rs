@@ -127,7 +127,7 @@ fields! {
     }
     RangeTblEntry {
         rtekind: RTEKind::Type, relid: Oid, relkind: c_char, rellockmode: i32, tablesample: Maybe<'a, TableSampleClause>,
-        subquery: Maybe<'a, Query>, security_barrier: bool, functions: List<'a, Node>, values_lists: List<'a, Node>,
+        subquery: Maybe<'a, Query>, security_barrier: bool, functions: List<'a, Node>,
         ctename: Option<&'a CStr>, eref: Pg<'a, Alias>, lateral: bool, inFromCl: bool, securityQuals: List<'a, Node>,
     }
     RangeTblFunction { funcexpr: Maybe<'a, Node> }
@@ -175,6 +175,7 @@ fields! {
         clause_relids: Relids<'a>, required_relids: Relids<'a>,
     }
     RowIdentityVarInfo { rowidvar: Pg<'a, Var> }
+    SetOpPath { cmd: SetOpCmd::Type }
     SpecialJoinInfo {
         min_lefthand: Relids<'a>, min_righthand: Relids<'a>, syn_lefthand: Relids<'a>, syn_righthand: Relids<'a>,
         jointype: JoinType::Type,
@@ -259,6 +260,14 @@ impl<'a> Pg<'a, SubLink> {
     }
 }
 
+impl<'a> Pg<'a, RangeTblEntry> {
+    /// Empty unless the entry is VALUES. Citus keeps integers in this field of a table's entry.
+    pub fn values_lists(self) -> List<'a, Node> {
+        // SAFETY: an entry of this kind has a list of lists of expressions.
+        if self.rtekind() == RTEKind::RTE_VALUES { unsafe { List::new((*self.raw()).values_lists) } } else { List::NIL }
+    }
+}
+
 impl<'a> Pg<'a, Query> {
     /// FROM and WHERE. Only a utility statement has none.
     pub fn from(self) -> Pg<'a, FromExpr> {
@@ -274,6 +283,7 @@ impl<'a> Pg<'a, PlannerInfo> {
 
     /// The relation of a stage after the joins. Only a set operation's has members.
     pub fn upper_relation(self, stage: UpperRelationKind::Type, members: &[i32]) -> Pg<'a, RelOptInfo> {
+        assert!(stage <= UpperRelationKind::UPPERREL_FINAL);
         // SAFETY: the set is new, and a relation that is not there yet is made.
         unsafe {
             let members = members.iter().fold(Relids::EMPTY, |set, &member| sys::bms_add_member(set, member));

@@ -34,6 +34,15 @@ pub enum PathSite<'a> {
     Upper { root: Pg<'a, PlannerInfo>, stage: UpperRelationKind::Type, relation: Pg<'a, RelOptInfo> },
 }
 
+impl<'a> PathSite<'a> {
+    pub fn relation(self) -> Pg<'a, RelOptInfo> {
+        match self {
+            PathSite::Join(call) => call.joined,
+            PathSite::Upper { relation, .. } => relation,
+        }
+    }
+}
+
 /// The arguments of `set_join_pathlist_hook`.
 #[derive(Clone, Copy)]
 pub struct JoinCall<'a> {

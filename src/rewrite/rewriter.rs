@@ -20,6 +20,8 @@ use crate::pg::{List, Pg, Slot, Tree, compat, make, sys};
 
 /// A rewrite adds query levels, each of which takes stack. A statement with more than this is left as it is.
 const MAX_LEVELS: i32 = 32;
+/// So is one whose WITH list is too long for our nodes.
+const CTES_PER_LEVEL: i32 = 3;
 
 #[derive(Clone, Copy, PartialEq, Default)]
 pub enum Style {
@@ -103,7 +105,7 @@ struct Level<'a> {
 impl<'a> Rewriter<'a> {
     /// Inner levels go first, so nothing that a rewrite adds is visited.
     fn visit_query(&mut self, query: Pg<'a, Query>, is_top: bool, parent_is_rechecked: bool) {
-        self.is_too_deep |= self.depth >= MAX_LEVELS;
+        self.is_too_deep |= self.depth + query.cteList().len() as i32 / CTES_PER_LEVEL >= MAX_LEVELS;
         if self.is_too_deep {
             return;
         }

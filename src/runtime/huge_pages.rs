@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{Error, ErrorKind};
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::ptr::null_mut;
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 
 use pgrx::pg_sys::{self, Datum, dsm_segment};
 
@@ -23,13 +23,17 @@ const RESERVED_SHARE: u64 = 4;
 const MADV_COLLAPSE: i32 = 25;
 
 /// Whether the administrator gives huge pages to a program that asks, even if that takes compaction.
-static MAY_COLLAPSE: LazyLock<bool> = LazyLock::new(|| {
-    let read =
-        |name| std::fs::read_to_string(format!("/sys/kernel/mm/transparent_hugepage/{name}")).unwrap_or_default();
-    let serves_advice = |choices: String| choices.contains("[always]") || choices.contains("madvise]");
-    read("hpage_pmd_size").trim().parse() == Ok(HUGE_PAGE)
-        && ["enabled", "defrag"].map(read).into_iter().all(serves_advice)
-});
+fn may_collapse() -> bool {
+    // A `LazyLock` would be poisoned if reading the files ran out of memory.
+    static ANSWER: OnceLock<bool> = OnceLock::new();
+    *ANSWER.get_or_init(|| {
+        let read =
+            |name| std::fs::read_to_string(format!("/sys/kernel/mm/transparent_hugepage/{name}")).unwrap_or_default();
+        let serves_advice = |choices: String| choices.contains("[always]") || choices.contains("madvise]");
+        read("hpage_pmd_size").trim().parse() == Ok(HUGE_PAGE)
+            && ["enabled", "defrag"].map(read).into_iter().all(serves_advice)
+    })
+}
 
 /// One call is cheaper than a fault for each page.
 ///
@@ -70,7 +74,7 @@ pub fn dsa_can_grow() -> bool {
 /// Whether a segment of this size should be made small and then grown, since `dsm_create` would fill it with small pages.
 pub fn should_grow(bytes: usize) -> bool {
     // SAFETY: the setting is fixed when the server starts.
-    bytes >= HUGE_PAGE && is_posix() && unsafe { pg_sys::min_dynamic_shared_memory } == 0 && *MAY_COLLAPSE
+    bytes >= HUGE_PAGE && is_posix() && unsafe { pg_sys::min_dynamic_shared_memory } == 0 && may_collapse()
 }
 
 /// Gives a segment that only we have mapped its full size, in huge pages if there are any, and returns its new address.

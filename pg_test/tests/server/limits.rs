@@ -103,3 +103,24 @@ fn an_expression_may_be_as_deep_as_stock_allows() {
         assert_eq!(session.answer_in("force", &format!("DO $$ BEGIN EXECUTE '{too_deep}'; END $$")).code(), "54001");
     }
 }
+
+#[test]
+fn nodes_nest_through_functions_and_with_queries() {
+    let (_server, mut session) = with_tables();
+    session.run(winnow_test::SERIAL).run(
+        "CREATE TABLE few AS SELECT id FROM a WHERE id < 9; ANALYZE few;
+         CREATE FUNCTION nested(n int) RETURNS int STABLE LANGUAGE plpgsql AS $$ BEGIN IF n = 0 THEN RETURN 0; END IF;
+         RETURN (SELECT count(*) FROM few x JOIN few y USING (id) WHERE y.id <> 1 OR nested(n - y.id) >= 0); END $$",
+    );
+    session
+        .check("WinnowHashJoin", "SELECT FROM few x JOIN few y USING (id) WHERE y.id <> 1 OR nested(250 - y.id) >= 0");
+    for (step, count) in
+        [("JOIN few USING (id)", 90), ("JOIN few USING (id)", 900), ("WHERE id NOT IN (SELECT 0 FROM few)", 900)]
+    {
+        let chain: String =
+            (1..=count).map(|n| format!(", c{n} AS MATERIALIZED (SELECT id FROM c{} {step})", n - 1)).collect();
+        let query = format!("WITH c0 AS (TABLE few){chain} TABLE c{count}");
+        assert_eq!(session.answer_in("force", &query), session.answer_in("off", &query), "{count} times {step}");
+        assert_eq!(session.explain("force", "COSTS", &query).names().is_empty(), count > 100);
+    }
+}

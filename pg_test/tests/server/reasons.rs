@@ -40,7 +40,8 @@ fn each_subquery_join_and_set_operation_has_one_row() {
         ];
         assert_eq!(outcomes, expected, "{rows:#?}");
     }
-    assert!(explain(&mut session, "SELECT * FROM a").is_empty());
+    assert_gives(session.run("SET winnow.mode = off"), "TABLE a EXCEPT ALL TABLE b", "EXCEPT ALL|a, b|switch");
+    assert!(explain(session.run("SET winnow.mode = force"), "SELECT * FROM a").is_empty());
     assert_gives(
         &mut session,
         "DELETE FROM a WHERE j = $1 AND k NOT IN (SELECT k FROM b)",

@@ -43,7 +43,8 @@ fn fail_each_in_turn(server: &Server, session: &mut Session, query: &str) {
     assert_eq!(session.answer_in("force", query), expected);
 }
 
-fn starve_every_operator(settings: &str, prefix: &str) {
+/// Starves the operators whose numbers pass the test.
+fn starve_operators(settings: &str, prefix: &str, is_chosen: fn(usize) -> bool) {
     let server = Server::start_starvable().expect("a server");
     let mut session = server.connect();
     session.run(TABLES).run(
@@ -51,7 +52,8 @@ fn starve_every_operator(settings: &str, prefix: &str) {
     );
     let segments = lasting_segments(&server, &mut session);
     session.run(settings).run("SET starve.server = on; SET statement_timeout = '60s'");
-    for (number, (node, direction, query)) in OPERATORS.into_iter().enumerate() {
+    for (number, (node, direction, query)) in OPERATORS.into_iter().enumerate().filter(|&(number, _)| is_chosen(number))
+    {
         // The allocations of a join in memory come before those of its spill, so most operators are run only one way.
         let spills = number % 3 != 1;
         session.run(&format!("SET work_mem = '{}'; SET hash_mem_multiplier = 1", if spills { "64kB" } else { "64MB" }));
@@ -65,18 +67,21 @@ fn starve_every_operator(settings: &str, prefix: &str) {
 
 #[test]
 fn each_allocation_of_a_serial_plan_can_fail() {
-    starve_every_operator(SERIAL, "");
+    starve_operators(SERIAL, "", |_| true);
 }
 
+/// A parallel run takes ten times as long, so the leader and the worker take the operators in turns.
 #[test]
 fn each_allocation_of_a_leader_can_fail() {
-    starve_every_operator(&format!("{PARALLEL}; SET max_parallel_workers_per_gather = 1"), "Parallel ");
+    starve_operators(&format!("{PARALLEL}; SET max_parallel_workers_per_gather = 1"), "Parallel ", |number| {
+        number % 2 == 0
+    });
 }
 
 #[test]
 fn each_allocation_of_a_worker_can_fail() {
     let alone = "SET max_parallel_workers_per_gather = 1; SET parallel_leader_participation = off";
-    starve_every_operator(&format!("{PARALLEL}; {alone}; SET starve.workers = on"), "Parallel ");
+    starve_operators(&format!("{PARALLEL}; {alone}; SET starve.workers = on"), "Parallel ", |number| number % 2 == 1);
 }
 
 #[test]

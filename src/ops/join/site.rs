@@ -104,11 +104,11 @@ impl<'a> Site<'a> {
         if cannot_win && !journal::is_kept() {
             return Ok(costs);
         }
+        require(!tree::is_too_deep(root, &[outer, inner]), Reason::TooDeep)?;
         let hazards = Hazards::of(root);
         require(!hazards.has_side_effects, Reason::SideEffects)?;
         require(!self.sides.iter().any(|side| hides_field_names(root, side.reltarget().exprs())), Reason::RecordField)?;
         require(!merges_into_view(root.parse()), Reason::MergeIntoView)?;
-        require(!tree::is_too_deep(root, &[outer, inner]), Reason::TooDeep)?;
         let clauses = JoinClauses::sort(root, joined, self.sides, self.join_type, extra.restrictlist());
         let shape = self.shape(&clauses, hazards);
         let proposals = propose(&shape);

@@ -52,15 +52,15 @@ fn offer<'a>(
     statement: Pg<'a, SetOperationStmt>,
     offers: &mut Offers<'a>,
 ) -> Result<[f64; 2], Reason> {
+    let stock = relation.pathlist().first().expect("stock's path");
+    require(!tree::is_too_deep(root, &[stock]), Reason::TooDeep)?;
     let keys = keys_of(statement)?;
     require(!Hazards::of(root).has_side_effects, Reason::SideEffects)?;
     require_on(&settings::ENABLE_SET_OPS)?;
     let inputs: Vec<Input> = flatten(statement).into_iter().map(|node| Input::new(root, statement, node)).collect();
     let serial = Children::serial(inputs.iter().map(Input::serial_path).collect());
-    require(!tree::is_too_deep(root, &serial.paths), Reason::TooDeep)?;
 
     // The planner has already put its path under the projection that the parent needs, if there is one.
-    let stock = relation.pathlist().first().expect("stock's path");
     let projection = stock.cast::<ProjectionPath>();
     let (target, final_target) =
         (projection.map_or(stock, |projection| projection.subpath()).pathtarget(), stock.pathtarget());

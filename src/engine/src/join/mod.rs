@@ -91,13 +91,15 @@ const INDEX: usize = 5;
 /// Probe input `n` is read in phase `INDEX + n`.
 const PROBE: usize = 6;
 
+/// What is on the stack while an input is read must be small, since nodes and the functions that they call nest.
+/// So states are boxed, and the functions that make them are not inlined.
 enum Stage {
     Head(HeadStart),
     Start,
     Probe(Box<Prober>),
-    Drain(Drain),
-    PerfectHash(PerfectHashScan),
-    UnmatchedScan(UnmatchedScan),
+    Drain(Box<Drain>),
+    PerfectHash(Box<PerfectHashScan>),
+    UnmatchedScan(Box<UnmatchedScan>),
     Grace(Box<Grace>),
     Done,
 }
@@ -170,7 +172,10 @@ impl Join {
                     }
                     true
                 }
-                Stage::Start => false,
+                Stage::Start => {
+                    *stage = progress.build(env);
+                    continue;
+                }
                 // SAFETY: this stage follows the Index phase or has a shortcut, and keeps the same `built`.
                 Stage::Probe(prober) => unsafe { prober.advance(env, progress.built.as_ref().expect("built"), output) },
                 Stage::Drain(drain) => drain.advance(env, output),
@@ -208,7 +213,7 @@ impl Join {
         }
         env.count(Counter::Runs, 1);
         env.participant.file.end = 0;
-        self.stage = Stage::Probe(Box::new(Prober::new(env, 1)));
+        self.stage = Stage::Probe(Prober::new(env, 1));
         true
     }
 }
@@ -218,16 +223,20 @@ impl Progress {
         env.is_alone() && self.built.is_some() && !env.has_spilled() && !env.plan.spec.kind.marks_build_rows()
     }
 
+    #[inline(never)]
     fn after(&mut self, env: &mut Env, stage: Stage) -> Stage {
         match stage {
-            Stage::Head(_) | Stage::Start => self.build(env),
+            Stage::Head(_) | Stage::Start => Stage::Start,
             Stage::Probe(prober) => self.finish_input(env, prober),
             Stage::Drain(_) | Stage::PerfectHash(_) => {
                 if let Some(table) = self.built.as_mut().and_then(|built| built.perfect_hash.take()) {
                     // SAFETY: a set operation gets here after its last Probe phase, and the slabs stay mapped.
-                    return Stage::PerfectHash(unsafe { PerfectHashScan::new(table) });
+                    return Stage::PerfectHash(Box::new(unsafe { PerfectHashScan::new(table) }));
                 }
-                Stage::UnmatchedScan(UnmatchedScan::new(Scan::new(std::mem::take(&mut self.to_scan), Vec::new())))
+                Stage::UnmatchedScan(Box::new(UnmatchedScan::new(Scan::new(
+                    std::mem::take(&mut self.to_scan),
+                    Vec::new(),
+                ))))
             }
             Stage::UnmatchedScan(_) if self.is_reusable(env) => Stage::Done,
             Stage::UnmatchedScan(_) => {
@@ -270,16 +279,18 @@ impl Progress {
 
     fn drain(&mut self, env: &mut Env) -> Stage {
         self.leave(env);
-        Stage::Drain(Drain::new(std::mem::take(&mut self.held)))
+        Stage::Drain(Box::new(Drain::new(std::mem::take(&mut self.held))))
     }
 
     /// Ends a join that has no result.
+    #[inline(never)]
     fn abandon(&mut self, env: &mut Env) -> Stage {
         self.held.clear();
         self.to_scan.clear();
         self.drain(env)
     }
 
+    #[inline(never)]
     fn build(&mut self, env: &mut Env) -> Stage {
         let (plan, shared) = (env.plan, env.shared());
         self.phase = Some(shared.barrier.attach());
@@ -306,6 +317,14 @@ impl Progress {
                     peeked = Some(Prober::peek_for_null(env));
                 }
             });
+        }
+        self.finish_build(env, scatter, peeked)
+    }
+
+    #[inline(never)]
+    fn finish_build(&mut self, env: &mut Env, mut scatter: Box<Scatter>, peeked: Option<Box<Prober>>) -> Stage {
+        let (plan, shared) = (env.plan, env.shared());
+        if self.phase == Some(SCATTER) {
             self.held.push(scatter.take_held());
         }
         if !shared.deciding_null.is_set() {
@@ -326,7 +345,7 @@ impl Progress {
         }
         self.to_scan = scatter.own_blocks(env);
         // SAFETY: the Flush phase has ended, and `built` is dropped before the memory is released.
-        let (built, pool) = unsafe { Built::gather(env, scatter) };
+        let (built, pool) = unsafe { Built::gather(env, *scatter) };
         // SAFETY: this runs only in the Index phase.
         self.take_part(env, INDEX, |env| unsafe { built.index_partitions(env) });
         self.built = Some(built);
@@ -334,17 +353,17 @@ impl Progress {
         let input = self.phase.unwrap_or(PROBE) - INDEX;
         let mut prober = peeked.unwrap_or_else(|| Prober::new(env, input));
         prober.spill_with(env, pool);
-        Stage::Probe(Box::new(prober))
+        Stage::Probe(prober)
     }
 
     /// Goes on without a table, since every probe row has the same outcome.
-    fn skip_table(&mut self, env: &mut Env, shortcut: Shortcut, peeked: Option<Prober>) -> Stage {
+    fn skip_table(&mut self, env: &mut Env, shortcut: Shortcut, peeked: Option<Box<Prober>>) -> Stage {
         self.leave(env);
         self.built = Some(Built::without_table(shortcut));
         if shortcut == Shortcut::AllMatch {
             self.held.clear();
         }
-        Stage::Probe(Box::new(peeked.unwrap_or_else(|| Prober::new(env, 1))))
+        Stage::Probe(peeked.unwrap_or_else(|| Prober::new(env, 1)))
     }
 
     fn finish_input(&mut self, env: &mut Env, mut prober: Box<Prober>) -> Stage {

@@ -57,9 +57,10 @@ pub struct Prober {
 }
 
 impl Prober {
-    pub fn new(env: &mut Env, input: usize) -> Self {
+    #[inline(never)]
+    pub fn new(env: &mut Env, input: usize) -> Box<Self> {
         let capacity = env.budget.batch_rows;
-        Self {
+        Box::new(Self {
             reader: Reader::open(env, input),
             batch: env.plan.input_batch(Side::Probe),
             state: BatchState::Done,
@@ -80,10 +81,10 @@ impl Prober {
             filters: None,
             null_aware: None,
             held: [false, true].map(|matched| Held::plain(env, Side::Probe, matched)),
-        }
+        })
     }
 
-    pub fn peek(env: &mut Env) -> Self {
+    pub fn peek(env: &mut Env) -> Box<Self> {
         let mut prober = Self::new(env, 1);
         // SAFETY: there is no `built`.
         if unsafe { prober.read(env, None) } {
@@ -93,7 +94,7 @@ impl Prober {
     }
 
     /// Like `peek`, and sets the shared NULL flag if a key of the batch is NULL.
-    pub fn peek_for_null(env: &mut Env) -> Self {
+    pub fn peek_for_null(env: &mut Env) -> Box<Self> {
         let mut prober = Self::peek(env);
         if prober.state == BatchState::Peeked {
             // SAFETY: the reader has just filled this batch.

@@ -39,9 +39,10 @@ pub struct Scatter {
 }
 
 impl Scatter {
-    pub fn new(env: &Env) -> Self {
+    #[inline(never)]
+    pub fn new(env: &Env) -> Box<Self> {
         let budget = &env.budget;
-        Self {
+        Box::new(Self {
             partitions: Partitions::new(budget.partitions, budget.partitions, Pool::new(budget.block)),
             bitmap: BitmapBuilder::default(),
             perfect_hash: perfect_hash::builder(env.plan),
@@ -56,7 +57,7 @@ impl Scatter {
             has_duplicates: false,
             rows_seen: 0,
             words_seen: 0,
-        }
+        })
     }
 
     pub fn take_held(&mut self) -> Held {
