@@ -12,6 +12,7 @@ mod analysis;
 mod build_probe;
 mod expr;
 mod hooks;
+mod in_place;
 mod node;
 mod ops;
 mod rewrite;
@@ -25,7 +26,7 @@ pgrx::pg_module_magic!();
 
 pgrx::extension_sql_file!("../sql/pg_winnow.sql", bootstrap);
 
-static OPERATORS: &[&dyn node::Operator] = &[&ops::join::Join, &ops::set_op::SetOp];
+static OPERATORS: &[&dyn node::Operator] = &[&ops::join::Join, &ops::set_op::SetOp, &ops::lookup::Lookup];
 
 /// It reads no catalog, since a parallel worker calls it very early.
 ///

@@ -27,6 +27,11 @@ impl Plan {
         self.winnow_nodes().into_iter().map(|(name, _)| name).collect()
     }
 
+    /// The same, without the lookups that serve what is left.
+    pub fn joins(&self) -> Vec<String> {
+        self.names().into_iter().filter(|name| name != "WinnowLookup").collect()
+    }
+
     /// The first of our nodes with this name, parallel or not, unless the name says parallel.
     pub fn node(&self, name: &str) -> &Value {
         let found = self

@@ -49,3 +49,10 @@ pub fn span_of(root: Pg<PlannerInfo>, expr: Pg<Node>) -> Option<f64> {
     }
     (least <= greatest).then_some(greatest as f64 - least as f64)
 }
+
+/// Whether a SubPlan over this subquery would be hashed. It follows `subplan_is_hashable`.
+pub fn stock_would_hash(subquery: Pg<pg_sys::RelOptInfo>) -> bool {
+    const HEADER_BYTES: f64 = 24.0;
+    let width = (f64::from(subquery.reltarget().width()) / 8.0).ceil() * 8.0;
+    subquery.rows() * (width + HEADER_BYTES) <= sys::get_hash_memory_limit() as f64
+}

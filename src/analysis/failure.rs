@@ -1,6 +1,7 @@
 //! Which expressions can raise an error, depending on the rows that they meet.
 
 use std::ffi::CStr;
+use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, Const, FuncExpr, Node, NodeTag, Oid, OpExpr, Query, SubLink, SubLinkType, TargetEntry};
 
@@ -47,16 +48,22 @@ const PATTERN_MATCHES: &[&str] = &["textlike", "textnlike", "texticlike", "texti
 
 /// It errs towards true. It does not look behind the names of WITH queries or of a subquery's columns.
 pub fn can_fail<'a>(tree: impl Tree<'a>) -> bool {
-    fails(tree.tree(), false)
+    fails(tree.tree(), false, &[])
+}
+
+/// Like `can_fail`, but for some of its parts.
+pub fn can_fail_outside(tree: Pg<Node>, excused: &[Pg<Node>]) -> bool {
+    fails(Some(tree), false, excused)
 }
 
 /// Like `can_fail`, for an expression that stock's planner may drop without looking at it.
 pub fn can_fail_even_in_planning<'a>(tree: impl Tree<'a>) -> bool {
-    fails(tree.tree(), true)
+    fails(tree.tree(), true, &[])
 }
 
-/// Whether anything could fail but the outputs, which are computed for the same rows under any plan.
-pub fn can_fail_before_output(statement: Pg<Query>) -> bool {
+/// Whether anything could fail but the outputs, which are computed for the same rows under any plan,
+/// and the `excused` expressions. A recursive query counts, since it may have no end.
+pub fn can_fail_before_output(statement: Pg<Query>, excused: &[Pg<Node>]) -> bool {
     // The planner has yet to put their expressions in place of such columns.
     let has_virtual_columns = |node: Pg<Node>| {
         let tables = node.cast::<Query>().into_iter().flat_map(|query| query.rtable().iter());
@@ -70,11 +77,26 @@ pub fn can_fail_before_output(statement: Pg<Query>) -> bool {
         NodeTag::T_TargetEntry => node.to::<TargetEntry>().ressortgroupref() != 0 && can_fail(node),
         _ => false,
     };
-    if any_node(statement, has_virtual_columns) || any_node(statement.targetList(), fails_early) {
+    let is_recursive = |node: Pg<Node>| node.cast::<pg_sys::CommonTableExpr>().is_some_and(|cte| cte.cterecursive());
+    if any_node(statement, |node| has_virtual_columns(node) || is_recursive(node))
+        || any_node(statement.targetList(), fails_early)
+    {
         return true;
     }
     // SAFETY: the copy is only walked, and outlives that.
-    unsafe { can_fail(Pg::new(&mut Query { targetList: std::ptr::null_mut(), ..*statement.raw() })) }
+    unsafe {
+        fails(
+            Pg::new(&mut Query {
+                targetList: null_mut(),
+                limitCount: null_mut(),
+                limitOffset: null_mut(),
+                ..*statement.raw()
+            })
+            .tree(),
+            false,
+            excused,
+        )
+    }
 }
 
 /// Whether a node can raise an error, whatever is below it.
@@ -86,8 +108,9 @@ enum Risk {
     Other,
 }
 
-fn fails(tree: Option<Pg<Node>>, in_planning: bool) -> bool {
+fn fails(tree: Option<Pg<Node>>, in_planning: bool, excused: &[Pg<Node>]) -> bool {
     search(tree, |node, walk| match risk_of(node) {
+        _ if excused.contains(&node) => false,
         Risk::None => {
             if node.tag() != NodeTag::T_RangeTblFunction {
                 walk.descend(node);
@@ -110,10 +133,11 @@ fn risk_of(node: Pg<Node>) -> Risk {
         | T_RowExpr | T_FieldSelect | T_SQLValueFunction | T_FromExpr | T_JoinExpr | T_RangeTblRef
         | T_SetOperationStmt | T_CommonTableExpr | T_SortGroupClause | T_CurrentOfExpr => false,
         T_RangeTblFunction => !is_integer_series(node.to::<pg_sys::RangeTblFunction>().funcexpr()),
-        T_SubLink => !matches!(
-            node.to::<SubLink>().subLinkType(),
-            SubLinkType::ANY_SUBLINK | SubLinkType::ALL_SUBLINK | SubLinkType::EXISTS_SUBLINK
-        ),
+        T_SubLink => match node.to::<SubLink>().subLinkType() {
+            SubLinkType::ANY_SUBLINK | SubLinkType::ALL_SUBLINK | SubLinkType::EXISTS_SUBLINK => false,
+            SubLinkType::EXPR_SUBLINK => !node.to::<SubLink>().subselect().cast().is_some_and(has_at_most_one_row),
+            _ => true,
+        },
         T_ArrayExpr => node.to::<pg_sys::ArrayExpr>().multidims(),
         T_Query => [node.to::<Query>().limitCount(), node.to::<Query>().limitOffset()]
             .into_iter()
@@ -126,6 +150,11 @@ fn risk_of(node: Pg<Node>) -> Risk {
         _ => true,
     };
     if fails_itself { Risk::Other } else { Risk::None }
+}
+
+/// `SELECT max(x) FROM t` cannot raise "more than one row returned by a subquery".
+fn has_at_most_one_row(query: Pg<Query>) -> bool {
+    query.hasAggs() && query.groupClause().is_empty() && query.groupingSets().is_empty() && !query.hasTargetSRFs()
 }
 
 /// The planner evaluates such an expression for stock's plan too, to simplify it or to estimate with it.
@@ -147,11 +176,12 @@ fn is_integer_series(call: Option<Pg<Node>>) -> bool {
 }
 
 fn may_be_negative(limit: Pg<Node>) -> bool {
-    constant(limit).is_none_or(|limit| (limit.constvalue().value() as i64) < 0)
+    let is_all = limit.cast::<Const>().is_some_and(|limit| limit.constisnull());
+    !is_all && constant(limit).is_none_or(|limit| (limit.constvalue().value() as i64) < 0)
 }
 
 /// Looks through the casts that the parser puts on a literal.
-fn constant(expr: Pg<Node>) -> Option<Pg<Const>> {
+pub fn constant(expr: Pg<Node>) -> Option<Pg<Const>> {
     let expr = expr.without_relabel();
     match expr.cast::<FuncExpr>() {
         Some(cast) if cast.funcid().to_u32() == pg_sys::F_INT8_INT4 => constant(cast.args().iter().next()?),
@@ -196,7 +226,10 @@ fn is_total(function: Oid, call: Pg<Node>) -> bool {
             name if DIVISIONS.contains(&name) => {
                 second().is_some_and(|divisor| divisor.constvalue().value() as i64 > 0)
             }
-            name if PATTERN_MATCHES.contains(&name) => second().is_some_and(|pattern| is_sound_pattern(pattern, call)),
+            name if PATTERN_MATCHES.contains(&name) => arguments
+                .get(1)
+                .and_then(|pattern| constant(without_case_change(pattern)))
+                .is_some_and(|pattern| is_sound_pattern(pattern, call)),
             name if name
                 .strip_prefix("int")
                 .and_then(|rest| rest.get(1..))
@@ -206,6 +239,14 @@ fn is_total(function: Oid, call: Pg<Node>) -> bool {
             }
             name => TOTAL.contains(&name) || COMPARED.iter().any(is_comparison),
         }
+}
+
+/// Django writes `UPPER(x) LIKE UPPER('%a%')`.
+fn without_case_change(expr: Pg<Node>) -> Pg<Node> {
+    let call = expr
+        .cast::<FuncExpr>()
+        .filter(|call| [pg_sys::F_UPPER_TEXT, pg_sys::F_LOWER_TEXT].contains(&call.funcid().to_u32()));
+    call.and_then(|call| call.args().first()).unwrap_or(expr)
 }
 
 /// `LIKE 'a\'` fails, and so does LIKE under a nondeterministic collation.

@@ -6,6 +6,7 @@ pub mod failure;
 pub mod hazards;
 pub mod journal;
 pub mod planning;
+pub mod plans;
 mod reason;
 pub mod renaming;
 pub mod tree;

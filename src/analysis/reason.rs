@@ -18,6 +18,9 @@ pub enum Reason {
     SideEffects,
     TooManyColumns,
     TooDeep,
+    TooMany,
+    Indexed,
+    HashedOnce,
     RecordField,
     MergeIntoView,
     Underestimated,
@@ -65,6 +68,13 @@ impl Reason {
             ),
             Reason::TooManyColumns => ("limit: more than 64 columns", "Compare some of the columns as one ROW value."),
             Reason::TooDeep => ("limit: nested too deeply", "Store the inner part's rows in a table first."),
+            Reason::TooMany => {
+                ("limit: more than 8 subqueries to join", "Each is served in place if stock would loop over it.")
+            }
+            Reason::Indexed => ("stock answers it from an index", "That reads only the rows that are asked for."),
+            Reason::HashedOnce => {
+                ("stock hashes it once", "A join here could be run again for each recheck or outer row.")
+            }
             Reason::RecordField => ("limit: a field of an anonymous record", "Cast the record to a named type."),
             Reason::MergeIntoView => ("limit: MERGE into a view with triggers", "Merge into the view's table."),
             Reason::Underestimated => (
@@ -83,7 +93,7 @@ impl Reason {
             ),
             Reason::CouldFail => (
                 "a join could raise an error that stock would not",
-                "An expression in or beside the test can fail on some rows. Compute it in a MATERIALIZED WITH query.",
+                "An expression in the statement can fail on some rows. Compute it in a MATERIALIZED WITH query.",
             ),
             Reason::MayVary => (
                 "the subquery could give different rows when run twice",

@@ -2,7 +2,7 @@
 
 use pgrx::pg_sys::{self, NodeTag, Path, Plan, PlannedStmt, PlannerInfo};
 
-use crate::pg::{Pg, compat};
+use crate::pg::{Pg, Slot, compat};
 
 /// Our nodes take more stack than stock's, so they stay out of a statement's upper levels once it is this deep.
 const MAX_DEPTH: usize = 100;
@@ -16,17 +16,27 @@ pub fn plans(statement: Pg<PlannedStmt>) -> Vec<Pg<Plan>> {
 pub fn plans_under<'a>(tops: impl IntoIterator<Item = Pg<'a, Plan>>) -> Vec<Pg<'a, Plan>> {
     let (mut all, mut visited) = (Vec::from_iter(tops), 0);
     while let Some(&plan) = all.get(visited) {
-        all.extend([plan.lefttree(), plan.righttree()].into_iter().flatten());
-        match plan.tag() {
-            NodeTag::T_Append => all.extend(plan.to::<pg_sys::Append>().appendplans().iter()),
-            NodeTag::T_MergeAppend => all.extend(plan.to::<pg_sys::MergeAppend>().mergeplans().iter()),
-            NodeTag::T_CustomScan => all.extend(plan.to::<pg_sys::CustomScan>().custom_plans().iter()),
-            NodeTag::T_SubqueryScan => all.push(plan.to::<pg_sys::SubqueryScan>().subplan()),
-            _ => {}
-        }
+        all.extend(child_slots(plan).into_iter().filter_map(|slot| slot.get()?.as_plan()));
         visited += 1;
     }
     all
+}
+
+/// The places of a node's children. Those of the outer and the inner one come first, and may be empty.
+pub fn child_slots(plan: Pg<Plan>) -> Vec<Slot> {
+    let mut slots = vec![slot!(plan, lefttree), slot!(plan, righttree)];
+    match plan.tag() {
+        NodeTag::T_Append => slots.extend(plan.to::<pg_sys::Append>().appendplans().slots()),
+        NodeTag::T_MergeAppend => slots.extend(plan.to::<pg_sys::MergeAppend>().mergeplans().slots()),
+        NodeTag::T_CustomScan => slots.extend(plan.to::<pg_sys::CustomScan>().custom_plans().slots()),
+        NodeTag::T_SubqueryScan => slots.push(slot!(plan.to::<pg_sys::SubqueryScan>(), subplan)),
+        _ => {}
+    }
+    slots
+}
+
+pub fn is_ours(scan: Pg<pg_sys::CustomScan>) -> bool {
+    scan.provider().to_bytes().starts_with(b"Winnow")
 }
 
 /// Whether the query levels and WITH queries around a node and the plan levels below it come to more than [`MAX_DEPTH`].

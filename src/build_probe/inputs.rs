@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use pgrx::pg_sys::{self, ExprContext, PlanState};
+use pgrx::pg_sys::{ExprContext, PlanState};
 use winnow_engine::hash::RuntimeFilter;
 use winnow_engine::join::{self as engine, Output, Plan};
 use winnow_engine::rows::{Batch, Column};
@@ -11,11 +11,12 @@ use super::Spec;
 use super::confirm::Confirmation;
 use super::layout::Layout;
 use crate::analysis::hazards::ReadAhead;
+use crate::analysis::plans::hides_rows;
 use crate::expr::datum::Arena;
 use crate::expr::keys::{BatchSize, Keys};
 use crate::node::{Started, open_own};
 use crate::pg::error::guard;
-use crate::pg::executor::{mark_filled, reset};
+use crate::pg::executor::{reset, scan_contexts};
 use crate::pg::{Pg, sys};
 use crate::scan::{self, Access, Sink, Source, Wanted};
 
@@ -54,18 +55,6 @@ pub struct Inputs<'e> {
     has_hidden_rows: bool,
 }
 
-/// Whether the statement has row security or a security barrier. A view that is changed no longer says if it is one.
-fn hides_rows(estate: Pg<pg_sys::EState>) -> bool {
-    let is_change = estate.es_plannedstmt().commandType() != pg_sys::CmdType::CMD_SELECT;
-    let has_policies =
-        |table| sys::check_enable_rls(table, pg_sys::InvalidOid, true) != pg_sys::CheckEnableRlsResult::RLS_NONE as i32;
-    estate.es_range_table().iter().any(|entry| {
-        entry.security_barrier()
-            || (is_change && entry.relkind() as u8 == pg_sys::RELKIND_VIEW)
-            || has_policies(entry.relid())
-    })
-}
-
 impl<'e> Inputs<'e> {
     pub fn new(node: &Started<'e>, spec: &Spec, layout: &Layout<'e>, plan: &Plan) -> Self {
         let (state, estate) = (node.state(), node.state().state());
@@ -77,35 +66,26 @@ impl<'e> Inputs<'e> {
                 unsafe { scan::open(child, &layout.sides[input.min(1)].wanted, Access { read_ahead, open_own }) };
             Input { child, source, read_ahead, rows_read: 0, is_exhausted: false }
         });
-        // The scan slot may still hold the row that we last returned, so expressions get another.
-        // SAFETY: the executor state owns the slot and the contexts. A column is set before an expression reads it.
-        let new_context = unsafe {
-            let descriptor = state.ss_ScanTupleSlot().tts_tupleDescriptor();
-            let slot = sys::ExecInitExtraTupleSlot(estate, descriptor, &raw const pg_sys::TTSOpsVirtual);
-            mark_filled(slot, descriptor.natts() as usize);
-            move || {
-                let context = sys::CreateExprContext(estate);
-                set!(context, ecxt_scantuple: slot.raw());
-                context
-            }
-        };
-        let sides = layout.sides.each_ref().map(|side| SideState {
-            wanted: side.wanted.clone(),
-            // SAFETY: the layout has the expressions of the node's plan.
-            keys: unsafe { Keys::new(**state, &side.keys, side.key_inputs.clone()) },
-            arena: Arena::default(),
-            context: new_context(),
-            key_arena: Arena::default(),
-            postponed: 0..0,
-        });
+        // SAFETY: keys and the residual set the columns that they read.
+        let [build_context, probe_context, expr_context] = unsafe { scan_contexts(state) };
+        let sides =
+            [(&layout.sides[0], build_context), (&layout.sides[1], probe_context)].map(|(side, context)| SideState {
+                wanted: side.wanted.clone(),
+                // SAFETY: the layout has the expressions of the node's plan.
+                keys: unsafe { Keys::new(**state, &side.keys, side.key_inputs.clone()) },
+                arena: Arena::default(),
+                context,
+                key_arena: Arena::default(),
+                postponed: 0..0,
+            });
         let mut this = Self {
             inputs: inputs.collect(),
             sides,
             confirmation: Confirmation::new(node, spec, layout),
-            expr_context: new_context(),
+            expr_context,
             batch_size: BatchSize::default(),
             first_rows: spec.head_start.map_or(0, |head_start| head_start.rows),
-            has_hidden_rows: hides_rows(estate),
+            has_hidden_rows: hides_rows(estate.es_plannedstmt()),
         };
         this.fit_to(plan);
         this

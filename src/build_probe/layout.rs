@@ -90,6 +90,7 @@ impl<'e> SideLayout<'e> {
         self.keys.push(KeyColumns {
             equality,
             is_left: spec.build_is_left == (side == Side::Build),
+            is_strict: spec.nulls == engine::NullRule::MatchesNothing,
             expr,
             value,
             kind,

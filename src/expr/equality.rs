@@ -127,6 +127,13 @@ impl Equality {
         self.function
     }
 
+    /// The hash function, if it is the same for both arguments and anyone may call it.
+    pub fn common_hash(self) -> Option<Oid> {
+        let [left, right] = self.hash_functions;
+        (left == right && [left, self.function].iter().all(|&function| compat::may_execute(InvalidOid, function)))
+            .then_some(left)
+    }
+
     /// # Safety
     /// As for [`Function::new`].
     pub unsafe fn prepare<'e>(self) -> Function<'e> {

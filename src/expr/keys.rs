@@ -16,6 +16,8 @@ pub struct KeyColumns<'e> {
     pub equality: Equality,
     /// The value is the operator's left argument.
     pub is_left: bool,
+    /// A row in which it is NULL matches nothing.
+    pub is_strict: bool,
     /// The expression to evaluate, unless the value is a column of the child.
     pub expr: Option<Pg<'e, Node>>,
     pub value: usize,
@@ -29,6 +31,9 @@ pub struct KeyColumns<'e> {
 struct Step<'e> {
     encoding: KeyEncoding,
     expr: Option<Pg<'e, ExprState>>,
+    /// The values of strict keys that are known by now. In `ON f.k = s.k AND f.day::int = s.day`, stock does not
+    /// cast the day of a row whose `k` is NULL.
+    earlier: Vec<usize>,
     hash: Option<Function<'e>>,
     kind: Type,
     value: usize,
@@ -54,15 +59,20 @@ impl<'e> Keys<'e> {
     /// # Safety
     /// The expressions must be from the parent's plan.
     pub unsafe fn new(parent: Pg<'e, PlanState>, keys: &[KeyColumns<'e>], inputs: Vec<(usize, usize)>) -> Self {
-        let steps = keys.iter().map(|&KeyColumns { equality, is_left, expr, value, kind, key, scale }| {
-            let encoding = equality.encoding();
-            // SAFETY: the caller vouches for it, and the current memory context lasts as long as the parent.
-            let (expr, hash) = unsafe {
-                let expr = expr.and_then(|expr| sys::ExecInitExpr(Some(expr), Some(parent)));
-                (expr, (encoding == KeyEncoding::Hashed).then(|| equality.prepare_hash(is_left)))
-            };
-            Step { encoding, expr, hash, kind, value, key, scale }
-        });
+        let steps = keys.iter().enumerate().map(
+            |(index, &KeyColumns { equality, is_left, expr, value, kind, key, scale, .. })| {
+                let is_known =
+                    |&(other, key): &(usize, &KeyColumns)| key.is_strict && (key.expr.is_none() || other < index);
+                let earlier = keys.iter().enumerate().filter(is_known).map(|(_, key)| key.value).collect();
+                let encoding = equality.encoding();
+                // SAFETY: the caller vouches for it, and the current memory context lasts as long as the parent.
+                let (expr, hash) = unsafe {
+                    let expr = expr.and_then(|expr| sys::ExecInitExpr(Some(expr), Some(parent)));
+                    (expr, (encoding == KeyEncoding::Hashed).then(|| equality.prepare_hash(is_left)))
+                };
+                Step { encoding, expr, earlier, hash, kind, value, key, scale }
+            },
+        );
         Self { steps: steps.filter(|step| step.expr.is_some() || step.value != step.key).collect(), inputs }
     }
 
@@ -128,6 +138,10 @@ impl Step<'_> {
             if bytes >= max_bytes {
                 batch.len = row;
                 return;
+            }
+            if self.earlier.iter().any(|&column| batch.columns[column].nulls[row]) {
+                batch.columns[self.value].set_null(row);
+                continue;
             }
             check_interrupts();
             // SAFETY: the slot gets every column that the expression reads, and the result is copied before the next reset.

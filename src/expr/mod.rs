@@ -8,6 +8,7 @@ pub mod datum;
 pub mod equality;
 pub mod keys;
 pub mod numeric;
+pub mod ordering;
 
 use pgrx::pg_sys::{self, Var};
 use winnow_engine::rows::Column;

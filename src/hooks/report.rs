@@ -9,7 +9,7 @@ use pgrx::pg_sys::{self, CmdType, Node, NodeTag, Path, PlannedStmt, PlannerInfo,
 use super::statement;
 use crate::analysis::journal::{self, Journal, Subject};
 use crate::analysis::{Reason, tree};
-use crate::node::path;
+use crate::node::{path, registry};
 use crate::pg::error::raise;
 use crate::pg::settings::{MODE, MODE_NAME, Mode};
 use crate::pg::walk::{any_node, each_node};
@@ -109,10 +109,14 @@ impl Report {
         let top = unsafe { Pg::new(top) };
         self.read_level(top, journal);
         let subplans = top.glob().subroots().iter().zip(statement.subplans().entries());
-        for (level, _) in subplans.filter(|(_, plan)| plan.is_some()) {
+        for (level, plan) in subplans.filter_map(|(level, plan)| Some((level, plan?))) {
             let subject = Subject::subquery(level.parse());
             let noted = journal.reasons.iter().find(|(known, _)| *known == subject);
-            self.report_subquery(subject, noted.map(|&(_, reason)| Err(reason)));
+            let in_place = tree::plans_under([plan]).into_iter().filter_map(Pg::cast).find_map(registry::name_in_place);
+            self.report_subquery(
+                subject,
+                in_place.map(|name| Ok(name.to_string_lossy().into_owned())).or(noted.map(|&(_, reason)| Err(reason))),
+            );
             self.read_level(level, journal);
         }
     }

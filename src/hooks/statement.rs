@@ -6,10 +6,11 @@ use super::{activation, foreign_write};
 use crate::analysis::planning::{self, Planning};
 use crate::analysis::{Reason, journal, tree};
 use crate::node::plan::with_nodes;
+use crate::node::registry;
 use crate::pg::settings::{self, Mode};
 use crate::pg::{Pg, compat, globals, sys};
 use crate::rewrite::marker::{self, Marker};
-use crate::rewrite::{self, PlainPlan, Style};
+use crate::rewrite::{self, Outcome, PlainPlan, Style};
 
 /// In multiples of `cpu_operator_cost`. A cheaper plan runs in about the time that planning again would take.
 const WORTH_REPLANNING: f64 = 60_000.0;
@@ -18,13 +19,36 @@ const INDEXED_HANDICAP: f64 = 1.1;
 
 type Planner<'f, 'a> = &'f dyn Fn(Pg<'a, Query>) -> Pg<'a, PlannedStmt>;
 
-pub fn plan<'a>(query: Pg<'a, Query>, options: u32, planner: Planner<'_, 'a>) -> Pg<'a, PlannedStmt> {
+/// Who has asked for a plan.
+#[derive(Clone, Copy)]
+pub struct Caller {
+    /// It may stop after one row, as PL/pgSQL's SELECT INTO does.
+    pub is_function: bool,
+    /// It has not given the values of any `$1`, so the plan may have such parameters.
+    pub is_generic: bool,
+}
+
+pub fn plan<'a>(query: Pg<'a, Query>, options: u32, caller: Caller, planner: Planner<'_, 'a>) -> Pg<'a, PlannedStmt> {
     if settings::MODE.get() == Mode::Off || !activation::is_created() {
         let statement = planning::CURRENT.during(None, || marker::during(None, || planner(query)).0).0;
         journal::note_plan(statement);
         return statement;
     }
-    let work = rewrite::survey(query);
+    let statement = choose(query, options, caller.is_function, planner);
+    // A plan with neither subplans nor parameters repeats nothing.
+    if (caller.is_generic || !statement.subplans().is_empty() || statement.has_exec_params()) && !is_opaque(statement) {
+        registry::operators().iter().for_each(|operator| operator.edit_plan(statement));
+    }
+    statement
+}
+
+fn choose<'a>(
+    query: Pg<'a, Query>,
+    options: u32,
+    is_in_function: bool,
+    planner: Planner<'_, 'a>,
+) -> Pg<'a, PlannedStmt> {
+    let work = rewrite::survey(query, is_in_function);
     let may_join_target = foreign_write::may_join_target(query);
     if !work.has_work && !may_join_target {
         return plan_once(query, false, None, planner).statement;
@@ -49,8 +73,15 @@ pub fn plan<'a>(query: Pg<'a, Query>, options: u32, planner: Planner<'_, 'a>) ->
     let checks = compat::privilege_checks(plain);
     let keeps_checks = |rewritten: &Rewritten| compat::privilege_checks(rewritten.statement) == checks;
     let has_foreign_scan = tree::plans(plain).into_iter().any(|plan| plan.tag() == NodeTag::T_ForeignScan);
-    let facts = PlainPlan { has_foreign_scan, has_foreign_write };
-    let plan_as = |style| plan_rewritten(original, style, facts, options, planner).filter(keeps_checks);
+    let facts = PlainPlan {
+        has_foreign_scan,
+        has_foreign_write,
+        has_index_probes: !settings::is_forced() && has_index_probes(plain),
+    };
+    let plan_as = |style| {
+        plan_rewritten(rewrite::apply(original, is_in_function, style, facts), has_foreign_write, options, planner)
+            .filter(keeps_checks)
+    };
     if settings::is_forced() {
         return plan_as(Style::Hashed).map_or(plain, |rewritten| rewritten.statement);
     }
@@ -78,32 +109,30 @@ struct Rewritten<'a> {
     markers: Vec<Marker>,
 }
 
+/// If one of the rewrites comes to nothing, none is used, and the sublinks are served in place.
 fn plan_rewritten<'a>(
-    original: Pg<'a, Query>,
-    style: Style,
-    plain: PlainPlan,
+    (query, outcome): (Pg<'a, Query>, Outcome),
+    has_foreign_write: bool,
     options: u32,
     planner: Planner<'_, 'a>,
 ) -> Option<Rewritten<'a>> {
-    // If some rewrites come to nothing, the others get one more try.
-    let mut declined = Vec::new();
-    for _ in 0..2 {
-        let (query, outcome) = rewrite::apply(original, style, &declined, plain);
-        if !outcome.has_work {
-            break;
-        }
-        let Planned { statement, markers, .. } =
-            plan_once(query, plain.has_foreign_write, Some(outcome.markers), planner);
-        if markers.iter().all(Marker::is_served) {
-            let cost = cost(statement, options) - hashing_cost(&markers);
-            return (!is_opaque(statement)).then_some(Rewritten { statement, cost, markers });
-        }
-        for marker in markers.iter().filter(|marker| !marker.is_served()) {
-            declined.push(marker.origin.sublink);
-            journal::note(marker.origin.subject, marker.failure());
-        }
-    }
-    None
+    let markers = outcome.has_work.then_some(outcome.markers)?;
+    let Planned { statement, markers, .. } = plan_once(query, has_foreign_write, Some(markers), planner);
+    markers
+        .iter()
+        .filter(|marker| !marker.is_served())
+        .for_each(|marker| journal::note(marker.origin.subject, marker.failure()));
+    let cost = cost(statement, options) - hashing_cost(&markers);
+    (markers.iter().all(Marker::is_served) && !is_opaque(statement)).then_some(Rewritten { statement, cost, markers })
+}
+
+/// Whether some subplan looks up a value of its outer row in an index.
+fn has_index_probes(statement: Pg<PlannedStmt>) -> bool {
+    let correlated = statement.subplans().entries().flatten().filter(|plan| !plan.extParam().is_empty());
+    tree::plans_under(correlated).into_iter().any(|plan| {
+        matches!(plan.tag(), NodeTag::T_IndexScan | NodeTag::T_IndexOnlyScan | NodeTag::T_BitmapIndexScan)
+            && !plan.extParam().is_empty()
+    })
 }
 
 struct Planned<'a> {

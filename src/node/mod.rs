@@ -16,7 +16,7 @@ pub mod stock_paths;
 
 use std::ffi::CStr;
 
-use pgrx::pg_sys::{CustomScan, CustomScanState};
+use pgrx::pg_sys::{CustomScan, CustomScanState, PlannedStmt};
 use winnow_engine::rows::Column;
 
 use crate::pg::{PathSite, Pg};
@@ -31,13 +31,16 @@ pub trait Operator: Sync {
     fn node_names(&self) -> &'static [&'static CStr];
 
     /// Adds to `offers` the paths by which it could produce the site's relation. Each has a cost and a spec.
-    fn offer_paths<'a>(&self, site: PathSite<'a>, offers: &mut Offers<'a>);
+    fn offer_paths<'a>(&self, _site: PathSite<'a>, _offers: &mut Offers<'a>) {}
 
     /// One of its paths has become a plan node, which has no scan tuple yet.
-    fn complete_plan(&self, plan: NewPlan);
+    fn complete_plan(&self, _plan: NewPlan) {}
 
     /// The planner has finished the statement that this node was made for.
     fn after_planning(&self, _scan: Pg<CustomScan>) {}
+
+    /// May put its nodes into the plan that the statement will run, without paths.
+    fn edit_plan(&self, _statement: Pg<PlannedStmt>) {}
 
     fn begin<'e>(&self, node: &Started<'e>) -> Box<dyn Execution<'e> + 'e>;
 

@@ -1,6 +1,6 @@
 //! Our paths, and handing them to the planner.
 
-use std::ffi::{CStr, CString};
+use std::ffi::CStr;
 
 use pgrx::pg_sys::{self, CustomPath, CustomPathMethods, Node, NodeTag, Path, PathTarget, RelOptInfo, RestrictInfo};
 use serde::Serialize;
@@ -110,21 +110,17 @@ impl<'a> Private<'a> {
 impl<'a> Template<'a> {
     /// The spec travels as JSON, so that the plan can be copied, cached and sent to workers. See [`plan::spec_of`].
     pub fn path(&self, children: &Children<'a>, spec: &impl Serialize, cost: Cost) -> Pg<'a, Path> {
-        let json = CString::new(serde_json::to_string(spec).expect("a spec is plain data")).expect("JSON escapes NUL");
         let (paths, own) = (children.paths.iter().copied(), self.target.cost());
         // SAFETY: the path is filled in as `Private::of` and the planner expect. The name is static, and is only read.
         unsafe {
-            let list_of =
-                |entries: &[Option<Pg<'a, Node>>]| entries.iter().fold(List::NIL, |list, &entry| list.append(entry));
-            let [spec, name] =
-                [sys::pstrdup(json.as_ptr()), self.name.as_ptr().cast_mut()].map(|text| sys::makeString(text).tree());
-            let exprs = list_of(&self.exprs.iter().map(|list| list.tree()).collect::<Vec<_>>());
+            let (spec, name) = (plan::spec_node(spec).tree(), sys::makeString(self.name.as_ptr().cast_mut()).tree());
+            let exprs = plan::list_of(self.exprs.iter().map(|list| list.tree()));
             let custom = make::<CustomPath>();
             set!(custom,
                 methods: &PATH_METHODS.0,
                 flags: if self.can_project { pg_sys::CUSTOMPATH_SUPPORT_PROJECTION } else { 0 },
                 custom_paths: List::from_iter(paths.clone()).raw(),
-                custom_private: list_of(&[spec, name, exprs.tree(), self.filter.tree(), self.target.exprs().tree()]).raw(),
+                custom_private: plan::list_of([spec, name, exprs.tree(), self.filter.tree(), self.target.exprs().tree()]).raw(),
             );
             set!(*custom,
                 pathtype: NodeTag::T_CustomScan,

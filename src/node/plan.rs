@@ -1,13 +1,16 @@
 //! Making a CustomScan of a path, and reading back what the operator put in it.
 
+use std::ffi::{CStr, CString};
+
 use pgrx::pg_sys::{self, CustomPath, CustomScan, Node, Path, Plan, PlannedStmt, PlannerInfo, RelOptInfo};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::path::Private;
 use super::{partial_aggregates, registry};
 use crate::analysis::tree;
 use crate::pg::error::entry;
-use crate::pg::{List, Pg, Scoped, make};
+use crate::pg::{List, Pg, Scoped, Tree, make, sys};
 
 /// The addresses of the nodes that the current run of the planner has made.
 static MADE: Scoped<Vec<usize>> = Scoped::new();
@@ -52,6 +55,38 @@ pub(super) unsafe extern "C-unwind" fn make_plan(
             (**scan).raw()
         })
     }
+}
+
+/// A node of ours that comes from no path.
+///
+/// # Safety
+/// The caller must fill in the rest, and the current memory context last for `'a`.
+pub unsafe fn new_node<'a>(name: &CStr, spec: &impl Serialize, exprs: &[List<'a, Node>]) -> Pg<'a, CustomScan> {
+    // SAFETY: the caller vouches for it.
+    unsafe {
+        let scan = make::<CustomScan>();
+        set!(scan,
+            methods: &registry::named(name).methods.0,
+            custom_private: List::from_iter([spec_node(spec)]).raw(),
+            custom_exprs: list_of(exprs.iter().map(|list| list.tree())).raw(),
+        );
+        scan
+    }
+}
+
+/// # Safety
+/// The current memory context must last for `'a`.
+pub(super) unsafe fn spec_node<'a>(spec: &impl Serialize) -> Pg<'a, Node> {
+    let json = CString::new(serde_json::to_string(spec).expect("a spec is plain data")).expect("JSON escapes NUL");
+    // SAFETY: the text is copied.
+    unsafe { sys::makeString(sys::pstrdup(json.as_ptr())) }.node()
+}
+
+/// # Safety
+/// The current memory context must last for `'a`.
+pub(super) unsafe fn list_of<'a>(trees: impl IntoIterator<Item = Option<Pg<'a, Node>>>) -> List<'a, Node> {
+    // SAFETY: the list is new.
+    trees.into_iter().fold(List::NIL, |list, tree| unsafe { list.append(tree) })
 }
 
 /// Runs the planner, and finishes the nodes of ours that it made. With the plan comes whether there were any.

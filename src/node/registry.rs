@@ -8,6 +8,9 @@ use pgrx::pg_sys::{CustomScan, CustomScanMethods};
 use super::{Operator, callbacks};
 use crate::pg::{Pg, Static, sys};
 
+/// Parallel query keys its shared memory by `plan_node_id`, so nodes that are added late start past the planner's.
+pub const FIRST_LATE_NODE_ID: i32 = 1 << 24;
+
 /// One name of one operator's nodes.
 pub struct NodeType {
     pub name: &'static CStr,
@@ -53,4 +56,9 @@ pub fn named(name: &CStr) -> &'static NodeType {
 /// `None` for another extension's node.
 pub fn type_of(scan: Pg<CustomScan>) -> Option<&'static NodeType> {
     node_types().iter().find(|kind| std::ptr::eq(&kind.methods.0, scan.methods()))
+}
+
+/// The name of a node of ours that was put into the finished plan, and so has no path.
+pub fn name_in_place(scan: Pg<CustomScan>) -> Option<&'static CStr> {
+    type_of(scan).filter(|_| scan.plan_node_id() >= FIRST_LATE_NODE_ID).map(|kind| kind.name)
 }

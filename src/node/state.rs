@@ -23,6 +23,7 @@ pub struct State<'e> {
     is_finished: bool,
     /// A SubPlan and a nested loop rescan their input even before its first run, so in most cases this is known in time.
     expects_rescans: bool,
+    children_have_params: bool,
 }
 
 impl<'e> State<'e> {
@@ -39,6 +40,7 @@ impl<'e> State<'e> {
             limits: started.limits,
             shared: None,
             is_finished: false,
+            children_have_params: scan.custom_plans().iter().any(|child| !child.allParam().is_null()),
             expects_rescans: expects_rescans || node.state().es_epq_active().is_some(),
         }
     }
@@ -83,7 +85,7 @@ impl<'e> State<'e> {
     }
 
     pub fn rescan(&mut self) {
-        if self.node.awaits_rescan() {
+        if self.node.awaits_rescan() && self.children_have_params {
             // SAFETY: `ExecReScan` does this for other nodes' children, but not for ours.
             self.node.custom_ps().iter().for_each(|child| unsafe {
                 sys::UpdateChangedParamSet(child.raw(), (*self.node.raw()).ss.ps.chgParam);

@@ -4,4 +4,5 @@
 #![forbid(unsafe_code)]
 
 pub mod join;
+pub mod lookup;
 pub mod set_op;

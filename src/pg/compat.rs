@@ -116,14 +116,13 @@ pub fn may_execute(role: pg_sys::Oid, function: pg_sys::Oid) -> bool {
     result == pg_sys::AclResult::ACLCHECK_OK
 }
 
-/// Whether the node is SQL/JSON syntax around an aggregate, as `json_arrayagg(x)` is. That came with 16.
-pub fn wraps_aggregate(_node: Pg<Node>) -> bool {
-    #[cfg(not(feature = "pg15"))]
-    if _node.tag() == pg_sys::NodeTag::T_JsonConstructorExpr {
-        // SAFETY: the tag says what it is.
-        let call = unsafe { Pg::maybe((*_node.view::<pg_sys::JsonConstructorExpr>().raw()).func.cast::<Node>()) };
-        return call.is_some_and(Pg::is::<pg_sys::Aggref>);
-    }
+/// Whether the node is `merge_action()`, which came with 17, or a use of OLD or NEW in RETURNING, which came with 18.
+pub fn reads_write_state(_node: Pg<Node>) -> bool {
+    #[cfg(feature = "pg17")]
+    return _node.tag() == pg_sys::NodeTag::T_MergeSupportFunc;
+    #[cfg(feature = "pg18")]
+    return matches!(_node.tag(), pg_sys::NodeTag::T_MergeSupportFunc | pg_sys::NodeTag::T_ReturningExpr);
+    #[cfg(any(feature = "pg15", feature = "pg16"))]
     false
 }
 

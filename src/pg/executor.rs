@@ -133,6 +133,25 @@ pub unsafe fn set_value(slot: Pg<TupleTableSlot>, column: usize, word: u64, is_n
     }
 }
 
+/// Contexts for a node's own expressions. They share a slot for its scan tuple that is not the node's own,
+/// since that may still hold the row that the node last returned.
+///
+/// # Safety
+/// A column of the slot must be set before an expression reads it.
+pub unsafe fn scan_contexts<const N: usize>(node: Pg<pg_sys::CustomScanState>) -> [Pg<ExprContext>; N] {
+    let (estate, descriptor) = (node.state(), node.ss_ScanTupleSlot().tts_tupleDescriptor());
+    // SAFETY: the executor state owns the slot and the contexts.
+    unsafe {
+        let slot = sys::ExecInitExtraTupleSlot(estate, descriptor, &raw const pg_sys::TTSOpsVirtual);
+        mark_filled(slot, descriptor.natts() as usize);
+        [(); N].map(|()| {
+            let context = sys::CreateExprContext(estate);
+            set!(context, ecxt_scantuple: slot.raw());
+            context
+        })
+    }
+}
+
 /// Adds to what EXPLAIN ANALYZE shows as Rows Removed by Filter.
 #[inline]
 pub fn count_filtered(node: Pg<PlanState>, rows: usize) {

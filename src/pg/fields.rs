@@ -12,7 +12,7 @@ use pgrx::pg_sys::{self, *};
 
 use super::handle::{Coerce, Handle, IsNode, Pg, Tagged};
 use super::list::List;
-use super::{Relids, sys};
+use super::{Relids, Slot, sys};
 
 macro_rules! nodes {
     ($($name:ident $(= $tag:ident)? $(: $parent:ident)?),* $(,)?) => {$(
@@ -43,7 +43,7 @@ nodes! {
     CaseExpr = T_CaseExpr, CaseWhen = T_CaseWhen, CoalesceExpr = T_CoalesceExpr, CoerceViaIO = T_CoerceViaIO,
     Const = T_Const, FuncExpr = T_FuncExpr, GroupingFunc = T_GroupingFunc, NullTest = T_NullTest, OpExpr = T_OpExpr,
     Param = T_Param, PlaceHolderVar = T_PlaceHolderVar, RelabelType = T_RelabelType, RowExpr = T_RowExpr,
-    ScalarArrayOpExpr = T_ScalarArrayOpExpr, SubLink = T_SubLink, TargetEntry = T_TargetEntry, Var = T_Var,
+    ScalarArrayOpExpr = T_ScalarArrayOpExpr, SubLink = T_SubLink, SubPlan = T_SubPlan, TargetEntry = T_TargetEntry, Var = T_Var,
     WindowFunc = T_WindowFunc,
 
     CommonTableExpr = T_CommonTableExpr, FromExpr = T_FromExpr, JoinExpr = T_JoinExpr, Query = T_Query,
@@ -57,7 +57,10 @@ nodes! {
 
     Plan, Agg = T_Agg: Plan, Append = T_Append: Plan, MergeAppend = T_MergeAppend: Plan,
     ModifyTable = T_ModifyTable: Plan, Result = T_Result: Plan, Scan: Plan, CustomScan = T_CustomScan: Scan,
-    SubqueryScan = T_SubqueryScan: Scan,
+    SubqueryScan = T_SubqueryScan: Scan, BitmapHeapScan = T_BitmapHeapScan: Scan, CteScan = T_CteScan: Scan,
+    FunctionScan = T_FunctionScan: Scan, IndexOnlyScan = T_IndexOnlyScan: Scan, IndexScan = T_IndexScan: Scan,
+    ValuesScan = T_ValuesScan: Scan, Limit = T_Limit: Plan, Join: Plan, HashJoin = T_HashJoin: Join,
+    MergeJoin = T_MergeJoin: Join, NestLoop = T_NestLoop: Join, PlannedStmt,
 
     PlanState, AppendState = T_AppendState: PlanState, ScanState: PlanState,
     CustomScanState = T_CustomScanState: ScanState, SeqScanState = T_SeqScanState: ScanState,
@@ -89,11 +92,9 @@ fields! {
     BoolExpr { boolop: BoolExprType::Type, args: List<'a, Node> }
     BooleanTest { arg: Pg<'a, Node>, booltesttype: BoolTestType::Type, location: i32 }
     CaseExpr { args: List<'a, CaseWhen> }
-    CaseWhen { expr: Pg<'a, Node> }
     CoalesceExpr { args: List<'a, Node> }
     Const { consttype: Oid, constlen: i32, constvalue: Datum, constisnull: bool, constbyval: bool }
     FuncExpr { funcid: Oid, args: List<'a, Node> }
-    GroupingFunc { agglevelsup: Index }
     NullTest { arg: Pg<'a, Node>, nulltesttype: NullTestType::Type, argisrow: bool }
     OpExpr { opno: Oid, opfuncid: Oid, opresulttype: Oid, inputcollid: Oid, args: List<'a, Node>, location: i32 }
     Param { paramkind: ParamKind::Type, paramid: i32 }
@@ -102,6 +103,10 @@ fields! {
     ScalarArrayOpExpr { opno: Oid, opfuncid: Oid, useOr: bool, inputcollid: Oid, args: List<'a, Node> }
     String { sval: &'a CStr }
     SubLink { subLinkType: SubLinkType::Type, testexpr: Maybe<'a, Node>, subselect: Pg<'a, Node> }
+    SubPlan {
+        subLinkType: SubLinkType::Type, testexpr: Maybe<'a, Node>, paramIds: Vec<i32>, plan_id: i32, useHashTable: bool,
+        unknownEqFalse: bool, setParam: Vec<i32>, parParam: Vec<i32>,
+    }
     TargetEntry { expr: Pg<'a, Node>, resno: AttrNumber, ressortgroupref: Index, resjunk: bool }
     Var { varno: i32, varattno: AttrNumber, vartype: Oid, vartypmod: i32, varcollid: Oid, varlevelsup: Index }
 }
@@ -115,7 +120,7 @@ fields! {
     }
     CreateTableAsStmt { query: Pg<'a, Node> }
     FromExpr { fromlist: List<'a, Node>, quals: Maybe<'a, Node> }
-    JoinExpr { jointype: JoinType::Type, larg: Pg<'a, Node>, rarg: Pg<'a, Node>, quals: Maybe<'a, Node>, rtindex: i32 }
+    JoinExpr { jointype: JoinType::Type, larg: Pg<'a, Node>, rarg: Pg<'a, Node>, rtindex: i32 }
     Query {
         commandType: CmdType::Type, utilityStmt: Maybe<'a, Node>, resultRelation: i32, hasAggs: bool,
         hasWindowFuncs: bool, hasTargetSRFs: bool, hasSubLinks: bool, hasDistinctOn: bool, hasModifyingCTE: bool,
@@ -187,23 +192,40 @@ fields! {
 fields! {
     Agg { aggstrategy: AggStrategy::Type, aggsplit: AggSplit::Type, groupingSets: List<'a, Node> }
     Append { appendplans: List<'a, Plan> }
+    BitmapHeapScan { bitmapqualorig: List<'a, Node> }
+    CteScan { ctePlanId: i32 }
     CustomScan {
         custom_plans: List<'a, Plan>, custom_exprs: List<'a, Node>, custom_private: List<'a, Node>,
         custom_scan_tlist: List<'a, TargetEntry>, methods: *const CustomScanMethods,
     }
+    FunctionScan { functions: List<'a, Node> }
+    HashJoin { hashclauses: List<'a, Node> }
+    IndexOnlyScan { recheckqual: List<'a, Node> }
+    IndexScan { indexqualorig: List<'a, Node> }
+    Join { joinqual: List<'a, Node> }
+    Limit { limitOffset: Maybe<'a, Node>, limitCount: Maybe<'a, Node> }
     MergeAppend { mergeplans: List<'a, Plan> }
-    ModifyTable { operation: CmdType::Type, nominalRelation: Index, resultRelations: Vec<i32> }
+    MergeJoin { mergeclauses: List<'a, Node> }
+    ModifyTable {
+        operation: CmdType::Type, nominalRelation: Index, resultRelations: Vec<i32>,
+        withCheckOptionLists: List<'a, Node>, returningLists: List<'a, Node>, onConflictSet: List<'a, Node>,
+        onConflictWhere: Maybe<'a, Node>, mergeActionLists: List<'a, Node>,
+    }
+    NestLoop { nestParams: List<'a, NestLoopParam> }
+    NestLoopParam { paramno: i32, paramval: Pg<'a, Var> }
     Plan {
         startup_cost: f64, total_cost: f64, parallel_aware: bool, plan_node_id: i32, targetlist: List<'a, TargetEntry>,
-        qual: List<'a, Node>, lefttree: Maybe<'a, Plan>, righttree: Maybe<'a, Plan>, initPlan: List<'a, Node>,
+        qual: List<'a, Node>, lefttree: Maybe<'a, Plan>, initPlan: List<'a, SubPlan>,
+        plan_rows: f64, extParam: Relids<'a>, allParam: Relids<'a>,
     }
     PlannedStmt {
         commandType: CmdType::Type, planTree: Pg<'a, Plan>, rtable: List<'a, RangeTblEntry>, subplans: List<'a, Plan>,
-        rowMarks: List<'a, PlanRowMark>,
+        rowMarks: List<'a, PlanRowMark>, resultRelations: Vec<i32>, paramExecTypes: Vec<Oid>,
     }
     Result { resconstantqual: Maybe<'a, Node> }
     Scan { scanrelid: Index }
     SubqueryScan { subplan: Pg<'a, Plan> }
+    ValuesScan { values_lists: List<'a, Node> }
 }
 
 // The executor.
@@ -212,7 +234,7 @@ fields! {
     CustomScanState { custom_ps: List<'a, PlanState> }
     EPQState { epqParam: i32 }
     EState {
-        es_snapshot: Maybe<'a, SnapshotData>, es_range_table: List<'a, RangeTblEntry>,
+        es_snapshot: Maybe<'a, SnapshotData>,
         es_plannedstmt: Pg<'a, PlannedStmt>, es_query_cxt: MemoryContext, es_epq_active: Maybe<'a, EPQState>,
         es_query_dsa: *mut dsa_area,
     }
@@ -247,6 +269,12 @@ impl<'a> Pg<'a, Node> {
     /// Looks through casts that change only the type's name, as `varchar` to `text` does.
     pub fn without_relabel(self) -> Self {
         std::iter::successors(Some(self), |expr| Some(expr.cast::<RelabelType>()?.arg())).last().unwrap_or(self)
+    }
+
+    pub fn as_plan(self) -> Maybe<'a, Plan> {
+        let is_plan = (NodeTag::T_Result as u32..=NodeTag::T_Limit as u32).contains(&(self.tag() as u32));
+        // SAFETY: the tags of the plan nodes are a range, in which only one is something else.
+        (is_plan && self.tag() != NodeTag::T_NestLoopParam).then(|| unsafe { self.view() })
     }
 
     pub fn result_type(self) -> Oid {
@@ -303,6 +331,32 @@ impl<'a> Pg<'a, PlannerInfo> {
     }
 }
 
+impl<'a> Pg<'a, PlannedStmt> {
+    pub fn top_slot(self) -> Slot<'a> {
+        slot!(self, planTree)
+    }
+
+    pub fn has_exec_params(self) -> bool {
+        // SAFETY: the statement is well-formed.
+        unsafe { !(*self.raw()).paramExecTypes.is_null() }
+    }
+}
+
+impl<'a> Pg<'a, Plan> {
+    pub fn as_scan(self) -> Maybe<'a, Scan> {
+        let is_scan = (NodeTag::T_SeqScan as u32..=NodeTag::T_CustomScan as u32).contains(&(self.tag() as u32));
+        // SAFETY: the tags of the nodes that start with a `Scan` are a range.
+        is_scan.then(|| unsafe { self.view() })
+    }
+}
+
+impl<'a> Pg<'a, CustomScan> {
+    pub fn provider(self) -> &'a CStr {
+        // SAFETY: a provider's methods and name are never freed.
+        unsafe { CStr::from_ptr((*self.methods()).CustomName) }
+    }
+}
+
 impl<'a> Pg<'a, Path> {
     pub fn as_join(self) -> Maybe<'a, JoinPath> {
         // SAFETY: these three start with a `JoinPath`.
@@ -325,6 +379,11 @@ impl Pg<'_, PlanState> {
     pub fn changed_params(self) -> Vec<i32> {
         // SAFETY: the set is not kept.
         unsafe { Relids::from_raw((*self.raw()).chgParam) }.members()
+    }
+
+    pub fn has_changed(self, param: i32) -> bool {
+        // SAFETY: the set is not kept.
+        unsafe { Relids::from_raw((*self.raw()).chgParam) }.contains(param)
     }
 
     /// Whether `ExecProcNode` would rescan the node first.

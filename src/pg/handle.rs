@@ -192,6 +192,7 @@ pub trait TreeType {}
 
 impl TreeType for Node {}
 impl TreeType for Expr {}
+impl TreeType for pg_sys::Plan {}
 impl TreeType for pg_sys::List {}
 
 /// A Rust type that stands for one of C, as a field, an argument or a result.

@@ -33,6 +33,8 @@ pub static ENABLE_SET_OPS: Switch =
     Switch::new(c"winnow.enable_set_ops", c"Enables pg_winnow's plans for INTERSECT and EXCEPT.");
 pub static ENABLE_HASH_JOIN: Switch =
     Switch::new(c"winnow.enable_hash_join", c"Enables pg_winnow's plans for inner and outer joins.");
+pub static ENABLE_LOOKUP: Switch =
+    Switch::new(c"winnow.enable_lookup", c"Enables pg_winnow's tables for inputs that are scanned again and again.");
 pub static ENABLE_BLOOM_FILTER: Switch =
     Switch::new(c"winnow.enable_bloom_filter", c"Enables Bloom filters in nodes that spill.");
 pub static ENABLE_PAGE_READER: Switch =
@@ -127,6 +129,7 @@ pub fn define() {
         &ENABLE_SEMI_JOIN,
         &ENABLE_SET_OPS,
         &ENABLE_HASH_JOIN,
+        &ENABLE_LOOKUP,
         &ENABLE_BLOOM_FILTER,
         &ENABLE_PAGE_READER,
     ];

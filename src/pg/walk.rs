@@ -74,6 +74,16 @@ pub fn each_node<'a>(tree: impl Tree<'a>, mut visit: impl FnMut(Pg<'a, Node>)) {
     });
 }
 
+/// Whether some node of the tree has more than this many above it.
+pub fn is_deeper_than<'a>(tree: impl Tree<'a>, depth: usize) -> bool {
+    let mut level = Walk(Vec::from_iter(tree.tree()));
+    (0..=depth).all(|_| {
+        check_interrupts();
+        std::mem::take(&mut level.0).into_iter().for_each(|node| level.descend(node));
+        !level.0.is_empty()
+    })
+}
+
 /// Whether the node itself calls a function that passes the test.
 pub fn calls(node: Pg<Node>, mut test: &dyn Fn(Oid) -> bool) -> bool {
     /// # Safety

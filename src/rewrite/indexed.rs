@@ -33,7 +33,7 @@ pub fn index_on_output(link: &Sublink) -> Option<Index> {
     let subquery = link.subquery;
     // A built-in equality is NULL only for a NULL argument.
     let is_built_in = matches!(link.equalities[..], [only] if only.opno().to_u32() < pg_sys::FirstGenbkiObjectId);
-    if !is_built_in || link.is_correlated || !is_plain_select(subquery) || can_fail(link.equalities[0].args()) {
+    if !is_built_in || link.is_correlated || !is_plain_select(subquery, false) || can_fail(link.equalities[0].args()) {
         return None;
     }
     let column = output(subquery)

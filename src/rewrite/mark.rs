@@ -128,7 +128,7 @@ unsafe fn decorrelate<'a>(link: &Sublink<'a>, index: i32) -> Inner<'a> {
         conjuncts(subquery.from().quals()).into_iter().partition(|&condition| refers_to_level(condition, 1));
     // SAFETY: an expression that moves up a level gets the subquery's own columns as new outputs.
     unsafe {
-        set!(subquery, targetList: null_mut(), distinctClause: null_mut(), sortClause: null_mut());
+        set!(subquery, targetList: null_mut(), distinctClause: null_mut(), sortClause: null_mut(), limitCount: null_mut());
         set!(subquery.from(), quals: sys::make_ands_explicit(local.into_iter().collect()).raw());
         let lift = |expr: Pg<'a, Node>| {
             let lifted = substitute(expr, |node| {

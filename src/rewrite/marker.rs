@@ -5,8 +5,8 @@
 
 use pgrx::pg_sys::{self, BoolTestType, BooleanTest, Node, PlannerInfo, RelOptInfo, RestrictInfo, SpecialJoinInfo};
 
-use super::protection;
 use crate::analysis::Reason;
+use crate::analysis::failure::can_fail;
 use crate::analysis::journal::Subject;
 use crate::pg::{Pg, Scoped, compat, make, sys};
 
@@ -30,14 +30,8 @@ pub enum Rewrite {
 /// What a rewrite knew of a sublink.
 #[derive(Clone, Copy)]
 pub struct Origin {
-    /// Which of the statement's sublinks it is.
-    pub sublink: usize,
     pub subject: Subject,
     pub rewrite: Rewrite,
-    /// Stock might not evaluate it for every row that the join will.
-    pub is_conditional: bool,
-    /// It is in a filter, and stock hashes its subquery if that is small enough.
-    pub may_be_hashed_filter: bool,
     /// Another join reads its subquery too.
     pub runs_twice: bool,
     /// Its level has a LIMIT that rows with a match count towards, and its subquery may be read twice.
@@ -124,10 +118,6 @@ fn identify(clause: Pg<Node>) -> Option<(usize, Origin)> {
     MARKERS.with(|markers| Some((number, markers.get(number)?.origin)))?
 }
 
-pub fn is_not_in(clause: Pg<Node>) -> bool {
-    identify(clause).is_some_and(|(_, origin)| origin.rewrite == Rewrite::AntiJoin)
-}
-
 /// Runs for each table before joins are estimated.
 pub fn prepare_joins(root: Pg<PlannerInfo>, relation: Pg<RelOptInfo>) {
     let is_base = relation.reloptkind() == pg_sys::RelOptKind::RELOPT_BASEREL;
@@ -137,7 +127,7 @@ pub fn prepare_joins(root: Pg<PlannerInfo>, relation: Pg<RelOptInfo>) {
         // SAFETY: any selectivity is harmless.
         unsafe { set!(condition, outer_selec: if rewrite == Rewrite::AntiJoin { ANTI_JOIN_SELECTIVITY } else { 0.0 }) };
         if rewrite == Rewrite::AntiJoin && is_base {
-            protection::keep_order(root, condition);
+            keep_order(root, condition);
         }
         update(number, |marker| {
             marker.level(root);
@@ -180,4 +170,22 @@ pub fn note_planned(root: Pg<PlannerInfo>, number: usize) {
 /// Notes that the join must not be used, so the sublink goes back to stock.
 pub fn refuse(number: usize) {
     update(number, |marker| marker.is_refused = true);
+}
+
+/// If the condition of a NOT IN could fail, makes its join wait for the anti joins that come before it on the same tables.
+/// In `t NOT IN (SELECT v FROM bad) AND t::int NOT IN (...)`, the first hides rows from the cast.
+fn keep_order(root: Pg<PlannerInfo>, condition: Pg<RestrictInfo>) {
+    let joins = root.join_info_list().iter().filter(|join| join.jointype() == pg_sys::JoinType::JOIN_ANTI);
+    let is_own = |join: &Pg<SpecialJoinInfo>| {
+        [join.syn_lefthand(), join.syn_righthand()].iter().all(|side| side.overlaps(condition.clause_relids()))
+    };
+    let Some(own) = joins.clone().find(is_own).filter(|_| can_fail(condition.clause())) else { return };
+    for earlier in joins {
+        if earlier.syn_righthand().is_subset(own.syn_lefthand()) && earlier.min_lefthand().overlaps(own.min_lefthand())
+        {
+            let below = sys::bms_union(earlier.min_lefthand(), earlier.min_righthand());
+            // SAFETY: a join may always be made to wait for what is below it in FROM.
+            unsafe { set!(own, min_lefthand: sys::bms_union(own.min_lefthand(), below).raw()) };
+        }
+    }
 }

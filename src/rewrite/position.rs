@@ -3,7 +3,6 @@
 use pgrx::pg_sys::{self, BoolExpr, BoolExprType, BoolTestType, BooleanTest, CaseExpr, Const, Node, NodeTag, OpExpr};
 
 use crate::pg::error::check_interrupts;
-use crate::pg::walk::any_node;
 use crate::pg::{List, Pg, Slot};
 
 /// Which of true, false and NULL the surrounding expression tells apart.
@@ -38,26 +37,14 @@ pub struct Position<'a> {
     pub required: Option<bool>,
     /// Above it are only ANDs, and perhaps one NOT next to it.
     pub is_plain_conjunct: bool,
-    /// It is evaluated whenever the whole expression is.
-    pub is_certain: bool,
     pub is_in_aggregate: bool,
-    /// A condition beside it may be constant, so that the planner drops it.
-    pub may_be_dropped: bool,
 }
 
 /// The sublinks of this query level. A list is searched item by item.
 pub fn find(slot: Slot, matters: Matters) -> Vec<Position> {
     let required = (matters == Matters::Truth).then_some(true);
     let mut found = Vec::new();
-    let mut pending = vec![Position {
-        slot,
-        matters,
-        required,
-        is_plain_conjunct: true,
-        is_certain: true,
-        is_in_aggregate: false,
-        may_be_dropped: false,
-    }];
+    let mut pending = vec![Position { slot, matters, required, is_plain_conjunct: true, is_in_aggregate: false }];
     while let Some(position) = pending.pop() {
         check_interrupts();
         match position.slot.get() {
@@ -69,32 +56,20 @@ pub fn find(slot: Slot, matters: Matters) -> Vec<Position> {
     found
 }
 
-fn may_be_constant(expr: Pg<Node>) -> bool {
-    !any_node(expr, |node| matches!(node.tag(), NodeTag::T_Var | NodeTag::T_Aggref | NodeTag::T_SubLink))
-}
-
 impl<'a> Position<'a> {
-    fn child(self, slot: Slot<'a>, matters: Matters, is_certain: bool) -> Self {
-        Self {
-            slot,
-            matters,
-            required: None,
-            is_plain_conjunct: false,
-            is_certain: self.is_certain && is_certain,
-            ..self
-        }
+    fn child(self, slot: Slot<'a>, matters: Matters) -> Self {
+        Self { slot, matters, required: None, is_plain_conjunct: false, ..self }
     }
 
     /// A child that has `value` just when this expression has `own`.
     fn equivalent(self, slot: Slot<'a>, own: bool, value: bool, matters: Matters) -> Self {
-        Self { required: (self.required == Some(own)).then_some(value), ..self.child(slot, matters, true) }
+        Self { required: (self.required == Some(own)).then_some(value), ..self.child(slot, matters) }
     }
 
     /// Kinds of node that are not listed keep their sublinks.
     fn children(self, node: Pg<'a, Node>) -> Vec<Self> {
         use NodeTag::*;
-        let value = |slot| self.child(slot, Matters::Value, true);
-        let maybe = |slot| self.child(slot, Matters::Value, false);
+        let value = |slot| self.child(slot, Matters::Value);
         match node.tag() {
             T_List => List::of(node).slots().map(value).collect(),
             T_TargetEntry => vec![value(slot!(node.to::<pg_sys::TargetEntry>(), expr))],
@@ -106,48 +81,43 @@ impl<'a> Position<'a> {
             }
             // SAFETY: these two are an `OpExpr` under another tag.
             T_DistinctExpr | T_NullIfExpr => vec![value(slot!(unsafe { node.view::<OpExpr>() }, args))],
-            // An inlined function may not evaluate all its arguments.
-            T_FuncExpr => vec![maybe(slot!(node.to::<pg_sys::FuncExpr>(), args))],
+            T_FuncExpr => vec![value(slot!(node.to::<pg_sys::FuncExpr>(), args))],
             T_NullTest => vec![value(slot!(node.to::<pg_sys::NullTest>(), arg))],
             T_RelabelType => vec![value(slot!(node.to::<pg_sys::RelabelType>(), arg))],
             T_CoerceViaIO => vec![value(slot!(node.to::<pg_sys::CoerceViaIO>(), arg))],
             T_RowExpr => vec![value(slot!(node.to::<pg_sys::RowExpr>(), args))],
             T_ArrayExpr => vec![value(slot!(node.to::<pg_sys::ArrayExpr>(), elements))],
             T_CoalesceExpr => {
-                vec![Self { may_be_dropped: true, ..maybe(slot!(node.to::<pg_sys::CoalesceExpr>(), args)) }]
+                vec![value(slot!(node.to::<pg_sys::CoalesceExpr>(), args))]
             }
             T_WindowFunc => vec![
-                maybe(slot!(node.to::<pg_sys::WindowFunc>(), args)),
-                self.child(slot!(node.to::<pg_sys::WindowFunc>(), aggfilter), Matters::Truth, false),
+                value(slot!(node.to::<pg_sys::WindowFunc>(), args)),
+                self.child(slot!(node.to::<pg_sys::WindowFunc>(), aggfilter), Matters::Truth),
             ],
             T_Aggref => {
-                let inside = Self { is_in_aggregate: true, is_certain: true, ..self };
+                let inside = Self { is_in_aggregate: true, ..self };
                 let (arguments, filter) =
                     (slot!(node.to::<pg_sys::Aggref>(), args), slot!(node.to::<pg_sys::Aggref>(), aggfilter));
-                vec![
-                    inside.child(arguments, Matters::Value, filter.get().is_none()),
-                    inside.child(filter, Matters::Truth, true),
-                ]
+                vec![inside.child(arguments, Matters::Value), inside.child(filter, Matters::Truth)]
             }
             _ => Vec::new(),
         }
     }
 
-    fn of_connective(mut self, connective: Pg<'a, BoolExpr>) -> Vec<Self> {
-        self.may_be_dropped |= connective.args().iter().any(may_be_constant);
-        let arguments = connective.args().slots().enumerate();
-        let child = |(index, slot): (usize, Slot<'a>)| match connective.boolop() {
+    fn of_connective(self, connective: Pg<'a, BoolExpr>) -> Vec<Self> {
+        let arguments = connective.args().slots();
+        let child = |slot: Slot<'a>| match connective.boolop() {
             BoolExprType::NOT_EXPR => Self {
                 required: self.required.map(|value| !value),
                 is_plain_conjunct: self.is_plain_conjunct && slot.get().is_some_and(Pg::is::<pg_sys::SubLink>),
-                ..self.child(slot, self.matters.negated(), true)
+                ..self.child(slot, self.matters.negated())
             },
             operation => {
                 let is_and = operation == BoolExprType::AND_EXPR;
                 Self {
                     required: self.required.filter(|&value| value == is_and),
                     is_plain_conjunct: self.is_plain_conjunct && is_and,
-                    ..self.child(slot, self.matters, index == 0 && !self.may_be_dropped)
+                    ..self.child(slot, self.matters)
                 }
             }
         };
@@ -161,7 +131,7 @@ impl<'a> Position<'a> {
             BoolTestType::IS_NOT_TRUE => (false, true),
             BoolTestType::IS_FALSE => (true, false),
             BoolTestType::IS_NOT_FALSE => (false, false),
-            _ => return self.child(slot, Matters::Value, true),
+            _ => return self.child(slot, Matters::Value),
         };
         self.equivalent(slot, own, value, Matters::of(value))
     }
@@ -178,22 +148,18 @@ impl<'a> Position<'a> {
         let (constant_at, constant) =
             arguments.iter().enumerate().find_map(|(at, slot)| Some((at, constant(slot)?)))?;
         let keeps_value = (constant.constvalue().value() != 0) == is_equal;
-        let child = self.child(
-            arguments[1 - constant_at],
-            if keeps_value { self.matters } else { self.matters.negated() },
-            true,
-        );
+        let child =
+            self.child(arguments[1 - constant_at], if keeps_value { self.matters } else { self.matters.negated() });
         Some(vec![Self { required: self.required.map(|value| value == keeps_value), ..child }])
     }
 
-    fn of_case(mut self, case: Pg<'a, CaseExpr>) -> Vec<Self> {
-        self.may_be_dropped |= case.args().iter().any(|when| may_be_constant(when.expr()));
-        let mut children = vec![self.child(slot!(case, arg), Matters::Value, true)];
-        for (index, when) in case.args().iter().enumerate() {
-            children.push(self.child(slot!(when, expr), Matters::Truth, index == 0));
-            children.push(self.child(slot!(when, result), self.matters, false));
+    fn of_case(self, case: Pg<'a, CaseExpr>) -> Vec<Self> {
+        let mut children = vec![self.child(slot!(case, arg), Matters::Value)];
+        for when in case.args().iter() {
+            children.push(self.child(slot!(when, expr), Matters::Truth));
+            children.push(self.child(slot!(when, result), self.matters));
         }
-        children.push(self.child(slot!(case, defresult), self.matters, false));
+        children.push(self.child(slot!(case, defresult), self.matters));
         children
     }
 }

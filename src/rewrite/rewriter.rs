@@ -2,12 +2,12 @@
 
 use std::cell::OnceCell;
 
-use pgrx::pg_sys::{self, CmdType, FromExpr, JoinExpr, JoinType, Node, Query, RangeTblEntry, SubLink};
+use pgrx::pg_sys::{self, CmdType, FromExpr, JoinExpr, JoinType, Node, Query, SubLink};
 
 use super::marker::{Marker, Origin, Rewrite};
 use super::position::{self, Matters, Position};
 use super::sublink::{Sublink, refers_to_level};
-use super::{indexed, inline, mark, redundant, regroup};
+use super::{counted, indexed, inline, mark, redundant};
 use crate::analysis::effects::{
     changes_stored_rows, ctes_have_side_effects, has_rechecks, may_vary, reading_has_side_effects, reads_cte,
 };
@@ -15,13 +15,15 @@ use crate::analysis::failure::{can_fail, can_fail_before_output, can_fail_even_i
 use crate::analysis::journal::{self, Subject};
 use crate::analysis::{Reason, require, require_on};
 use crate::pg::settings::{ENABLE_NOT_IN, ENABLE_SEMI_JOIN, ENABLE_SET_OPS};
-use crate::pg::walk::{any_node, search};
+use crate::pg::walk::{any_node, search, substitute};
 use crate::pg::{List, Pg, Slot, Tree, compat, make, sys};
 
 /// A rewrite adds query levels, each of which takes stack. A statement with more than this is left as it is.
 const MAX_LEVELS: i32 = 32;
 /// So is one whose WITH list is too long for our nodes.
 const CTES_PER_LEVEL: i32 = 3;
+/// Each join multiplies the orders that the planner tries.
+const MAX_REWRITES: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Default)]
 pub enum Style {
@@ -47,30 +49,27 @@ pub struct Outcome {
 pub struct PlainPlan {
     pub has_foreign_scan: bool,
     pub has_foreign_write: bool,
+    /// A correlated SubPlan uses an index, so it reads few rows for each outer row, and none for a row that skips it.
+    pub has_index_probes: bool,
 }
 
 /// What a rewrite would do. This copies nothing of a statement that has no sublink.
-pub fn survey(statement: Pg<Query>) -> Outcome {
-    let mut rewriter = Rewriter { statement: Some(statement), ..Rewriter::default() };
-    rewriter.visit_query(statement, true, false);
-    if rewriter.is_too_deep {
-        journal::note_subqueries(statement, Reason::TooDeep);
+/// `may_be_cut_short` says that the caller may stop reading early, though the statement has no LIMIT.
+pub fn survey(statement: Pg<Query>, may_be_cut_short: bool) -> Outcome {
+    let mut rewriter = Rewriter { statement: Some(statement), may_be_cut_short, ..Rewriter::default() };
+    rewriter.visit_query(statement, false);
+    if rewriter.is_too_deep || rewriter.rewrites > MAX_REWRITES {
+        journal::note_subqueries(statement, if rewriter.is_too_deep { Reason::TooDeep } else { Reason::TooMany });
         return Outcome::default();
     }
     rewriter.outcome
 }
 
-/// A copy of the statement, with all sublinks rewritten but those with the numbers in `declined`.
-pub fn apply<'a>(
-    statement: Pg<'a, Query>,
-    style: Style,
-    declined: &[usize],
-    plain: PlainPlan,
-) -> (Pg<'a, Query>, Outcome) {
-    let mut rewriter =
-        Rewriter { style, declined: declined.to_vec(), plain, statement: Some(statement), ..Rewriter::default() };
+/// A copy of the statement, with its sublinks rewritten.
+pub fn apply(statement: Pg<Query>, may_be_cut_short: bool, style: Style, plain: PlainPlan) -> (Pg<Query>, Outcome) {
+    let mut rewriter = Rewriter { style, plain, may_be_cut_short, statement: Some(statement), ..Rewriter::default() };
     let query = statement.deep_copy();
-    rewriter.visit_query(query, true, false);
+    rewriter.visit_query(query, false);
     (query, rewriter.outcome)
 }
 
@@ -78,14 +77,14 @@ pub fn apply<'a>(
 #[derive(Default)]
 struct Rewriter<'a> {
     style: Style,
-    declined: Vec<usize>,
+    may_be_cut_short: bool,
     plain: PlainPlan,
     /// As the user wrote it.
     statement: Option<Pg<'a, Query>>,
     is_fragile: OnceCell<bool>,
+    is_fragile_beside_not_in: OnceCell<bool>,
+    rewrites: usize,
     only_reads: OnceCell<bool>,
-    /// The subquery of each sublink. A sublink's number is its index here, which is the same for each copy of the statement.
-    sublinks: Vec<Pg<'a, Node>>,
     /// The WITH lists of the current level and those around it.
     ctes: Vec<Pg<'a, Node>>,
     /// How many levels are around the current one, and the current one.
@@ -104,7 +103,7 @@ struct Level<'a> {
 
 impl<'a> Rewriter<'a> {
     /// Inner levels go first, so nothing that a rewrite adds is visited.
-    fn visit_query(&mut self, query: Pg<'a, Query>, is_top: bool, parent_is_rechecked: bool) {
+    fn visit_query(&mut self, query: Pg<'a, Query>, parent_is_rechecked: bool) {
         self.is_too_deep |= self.depth + query.cteList().len() as i32 / CTES_PER_LEVEL >= MAX_LEVELS;
         if self.is_too_deep {
             return;
@@ -116,7 +115,7 @@ impl<'a> Rewriter<'a> {
         let outer_ctes = self.ctes.len();
         self.ctes.extend(query.cteList().tree());
         self.depth += 1;
-        self.visit_parts(query, is_top, parent_is_rechecked);
+        self.visit_parts(query, parent_is_rechecked);
         self.depth -= 1;
         self.ctes.truncate(outer_ctes);
     }
@@ -132,13 +131,31 @@ impl<'a> Rewriter<'a> {
         if level.is_rechecked && self.has_outer_references(subquery) {
             journal::note_subqueries(subquery, Reason::Rechecked);
         } else {
-            self.visit_query(subquery, false, level.is_rechecked);
+            self.visit_query(subquery, level.is_rechecked);
         }
     }
 
     /// Whether the statement could fail if its conditions ran in another order.
     fn is_fragile(&self) -> bool {
-        *self.is_fragile.get_or_init(|| self.statement.is_none_or(can_fail_before_output))
+        *self.is_fragile.get_or_init(|| self.statement.is_none_or(|statement| can_fail_before_output(statement, &[])))
+    }
+
+    /// The same, but for the left sides of conditions `x NOT IN (uncorrelated subquery)`. An anti join computes
+    /// those for no more rows than stock does, if all rows are wanted.
+    fn is_fragile_beside_not_in(&self) -> bool {
+        let Some(statement) = self.statement.filter(|_| self.is_fragile() && !self.may_be_cut_short) else {
+            return self.is_fragile();
+        };
+        *self.is_fragile_beside_not_in.get_or_init(|| {
+            let positions = position::find(slot!(statement.from(), quals), Matters::Truth).into_iter();
+            let left_sides = positions.filter_map(|position| {
+                let (node, link) = recognise(position)?;
+                let is_lone_not_in =
+                    position.required == Some(link.is_negated) && link.equalities.len() == 1 && !link.is_correlated;
+                node.testexpr()?.cast::<pg_sys::OpExpr>().filter(|_| is_lone_not_in)?.args().first()
+            });
+            can_fail_before_output(statement, &Vec::from_iter(left_sides))
+        })
     }
 
     fn inline_ctes(&mut self, level: Pg<'a, Query>) {
@@ -161,11 +178,11 @@ impl<'a> Rewriter<'a> {
         test(tree) || (reads_cte(tree) && self.ctes.iter().any(|&ctes| test(Some(ctes))))
     }
 
-    fn visit_parts(&mut self, query: Pg<'a, Query>, is_top: bool, parent_is_rechecked: bool) {
+    fn visit_parts(&mut self, query: Pg<'a, Query>, parent_is_rechecked: bool) {
         let level = Level { query, is_rechecked: parent_is_rechecked || has_rechecks(query) };
         let ctes = query.cteList().iter().filter_map(|cte| cte.ctequery().cast());
         let subqueries = query.rtable().iter().filter_map(|table| table.subquery());
-        ctes.for_each(|inner| self.visit_query(inner, false, level.is_rechecked));
+        ctes.for_each(|inner| self.visit_query(inner, level.is_rechecked));
         subqueries.for_each(|inner| self.visit_mergeable(inner, level));
         if !query.hasSubLinks() {
             return;
@@ -180,19 +197,24 @@ impl<'a> Rewriter<'a> {
         if self.plain.has_foreign_write && changes_stored_rows(query.commandType()) {
             return journal::note_subqueries(query, Reason::ForeignWrite);
         }
-        let is_plain_table = |table: Pg<RangeTblEntry>| table.rtekind() == pg_sys::RTEKind::RTE_RELATION;
-        let mut reads_all_rows = is_top && query.rtable().iter().next().is_some_and(is_plain_table);
-        // The planner can make a join of a subquery that has been split. EvalPlanQual would then recheck
-        // a changed row against the one group that it first matched, where stock runs the whole subquery.
-        if !level.is_rechecked && regroup::is_possible(query) && self.wants_any_after_grouping(query) {
+        self.replace_counts(slot!(query.from(), quals), level);
+        self.visit_level(level);
+    }
+
+    /// EvalPlanQual would recheck the join that an EXISTS becomes against one row, and the count against all.
+    fn replace_counts(&mut self, filter: Slot<'a>, level: Level<'a>) {
+        let has_count = || any_node(filter.get(), |node| counted::recognise(node).is_some());
+        if !level.is_rechecked && ENABLE_SEMI_JOIN.get() && has_count() && !self.is_fragile() {
             self.outcome.has_work = true;
             if self.style != Style::DryRun {
-                // SAFETY: see the type.
-                self.visit_level(Level { query: unsafe { regroup::split(query) }, ..level }, false);
-                reads_all_rows = is_top;
+                // SAFETY: see the type. Both forms are boolean, and never NULL.
+                unsafe {
+                    let replace =
+                        |node| counted::recognise(node).map(|(link, holds)| counted::into_exists(link, holds));
+                    filter.set(substitute(filter.get(), replace));
+                }
             }
         }
-        self.visit_level(level, reads_all_rows);
     }
 
     fn visit_sublinks(&mut self, tree: Option<Pg<'a, Node>>, level: Level<'a>) {
@@ -200,11 +222,10 @@ impl<'a> Rewriter<'a> {
             match node.cast::<SubLink>() {
                 None => walk.descend(node),
                 Some(link) => {
-                    self.sublinks.push(link.subselect());
                     walk.visit(link.testexpr());
                     match (link.subquery(), link.subLinkType()) {
                         (subquery, pg_sys::SubLinkType::ANY_SUBLINK) => self.visit_mergeable(subquery, level),
-                        (subquery, _) => self.visit_query(subquery, false, level.is_rechecked),
+                        (subquery, _) => self.visit_query(subquery, level.is_rechecked),
                     }
                 }
             }
@@ -212,27 +233,8 @@ impl<'a> Rewriter<'a> {
         });
     }
 
-    fn wants_any_after_grouping(&self, query: Pg<'a, Query>) -> bool {
-        let mut positions = position::find(slot!(query, havingQual), Matters::Truth);
-        positions.extend(position::find(slot!(query, targetList), Matters::Value));
-        positions.iter().filter(|position| !position.is_in_aggregate).any(|position| {
-            let Some(node) = position.slot.get().and_then(Pg::cast) else { return false };
-            let wanted = Sublink::recognise_after_grouping(node).and_then(|link| {
-                let as_mark = || self.wanted(&link, true, Rewrite::MarkJoin);
-                self.wanted(&link, true, Rewrite::AntiJoin).or_else(|_| as_mark())
-            });
-            noting(node, wanted).is_some()
-        })
-    }
-
-    /// `is_simple` says that the level's outputs are all used, and that its first table hides no join.
-    fn visit_level(&mut self, level: Level<'a>, is_simple: bool) {
+    fn visit_level(&mut self, level: Level<'a>) {
         let (query, from) = (level.query, level.query.from());
-        // Stock computes the select list for just the rows that we would, if nothing could come between.
-        let is_one_table =
-            from.fromlist().iter().map(|item| Some(item.cast::<pg_sys::RangeTblRef>()?.rtindex())).eq([Some(1)]);
-        let is_certain =
-            is_simple && is_one_table && query.limitCount().is_none() && !any_node(from.quals(), Pg::is::<SubLink>);
         self.visit_from(level, from.node());
 
         let is_grouped = query.hasAggs()
@@ -242,8 +244,7 @@ impl<'a> Rewriter<'a> {
         let mut positions = position::find(slot!(query, targetList), Matters::Value);
         positions.extend(position::find(slot!(query, havingQual), Matters::Truth));
         for position in positions.into_iter().filter(|position| position.is_in_aggregate || !is_grouped) {
-            let is_certain = is_certain && position.is_certain && query.havingQual().is_none();
-            self.make_mark(level, Position { is_certain, ..position }, false, |_| Some(as_one_item(from)));
+            self.make_mark(level, position, |_| Some(as_one_item(from)));
         }
     }
 
@@ -283,11 +284,12 @@ impl<'a> Rewriter<'a> {
         for position in position::find(filter, Matters::Truth) {
             let Some((node, link)) = recognise(position) else { continue };
             let required = position.required.filter(|_| filters(node));
-            if required == Some(link.is_negated)
-                && let Ok(number) = self.wanted(&link, true, Rewrite::AntiJoin)
-            {
+            if required == Some(link.is_negated) && !link.equalities.is_empty() {
+                if noting(node, self.allows(&link, true, Rewrite::AntiJoin)).is_none() {
+                    continue;
+                }
                 let is_fragile = can_fail(node.testexpr());
-                if let Some(conditions) = self.make_anti_join(level, link, number) {
+                if let Some(conditions) = self.make_anti_join(level, link) {
                     // SAFETY: see the type. The filter is true only if the sublink has this value.
                     unsafe { position.slot.set(sys::makeBoolConst(required == Some(true), false)) };
                     added[usize::from(is_fragile)].extend(conditions);
@@ -295,8 +297,7 @@ impl<'a> Rewriter<'a> {
             } else if position.is_plain_conjunct && required.is_some_and(|value| stock_makes_join(&link, value)) {
                 self.simplify_semi_join(level, &link);
             } else {
-                // The other conditions may come first, and may apply to rows that a join then drops.
-                self.make_mark(level, Position { is_certain: false, ..position }, true, rows_for);
+                self.make_mark(level, position, rows_for);
             }
         }
         for condition in added.concat() {
@@ -305,16 +306,22 @@ impl<'a> Rewriter<'a> {
         }
     }
 
-    /// The sublink's number, if the settings allow this rewrite of it.
-    fn wanted(&self, link: &Sublink<'a>, only_false_matters: bool, rewrite: Rewrite) -> Result<usize, Reason> {
-        let is_not_in = !link.equalities.is_empty() && only_false_matters;
-        match rewrite {
-            Rewrite::AntiJoin if !is_not_in => return Err(Reason::NotServed),
-            Rewrite::AntiJoin | Rewrite::MarkJoin if is_not_in => require_on(&ENABLE_NOT_IN)?,
-            _ => require_on(&ENABLE_SEMI_JOIN)?,
-        }
-        let number = self.sublinks.iter().position(|&known| known == link.subquery.node());
-        number.filter(|number| !self.declined.contains(number)).ok_or(Reason::Position)
+    /// Whether the settings allow this rewrite, and it could raise no error that stock would not.
+    fn allows(&self, link: &Sublink<'a>, only_false_matters: bool, rewrite: Rewrite) -> Result<(), Reason> {
+        require_on(if !link.equalities.is_empty() && only_false_matters { &ENABLE_NOT_IN } else { &ENABLE_SEMI_JOIN })?;
+        let is_fragile = if rewrite == Rewrite::AntiJoin { self.is_fragile_beside_not_in() } else { self.is_fragile() };
+        // Stock may never run the subquery, and its planner may drop it unseen. So even constants in it count.
+        let right_sides = link
+            .equalities
+            .iter()
+            .flat_map(|equality| equality.args().iter().skip(usize::from(rewrite != Rewrite::MarkJoin)));
+        let fails = rewrite != Rewrite::Simpler
+            && right_sides
+                .map(Some)
+                .chain([link.subquery.tree()])
+                .any(|tree| self.holds_with_ctes(tree, can_fail_even_in_planning));
+        require(!is_fragile && !fails, Reason::CouldFail)?;
+        require(!(link.is_correlated && self.plain.has_index_probes), Reason::Indexed)
     }
 
     fn new_marker(&mut self, origin: Origin) -> usize {
@@ -324,9 +331,8 @@ impl<'a> Rewriter<'a> {
 
     /// Every use of an index runs the subquery more than once, and not for all its rows.
     fn usable_index(&self, link: &Sublink<'a>) -> Option<indexed::Index> {
-        let differs = |hazard| self.holds_with_ctes(link.subquery.tree(), hazard);
         indexed::index_on_output(link)
-            .filter(|_| !self.plain.has_foreign_scan && !differs(can_fail) && !differs(may_vary))
+            .filter(|_| !self.plain.has_foreign_scan && !self.holds_with_ctes(link.subquery.tree(), may_vary))
     }
 
     /// Once the subquery's tables join the others, the planner may run their conditions in any order.
@@ -335,8 +341,7 @@ impl<'a> Rewriter<'a> {
             && redundant::has_any(link.subquery)
             && (!level.is_rechecked
                 || redundant::keeps_rechecks(link.subquery) && !self.has_outer_references(link.subquery.tree()))
-            && self.wanted(link, false, Rewrite::Simpler).is_ok()
-            && !self.is_fragile()
+            && self.allows(link, false, Rewrite::Simpler).is_ok()
         {
             self.outcome.has_work = true;
             if self.style != Style::DryRun {
@@ -346,12 +351,12 @@ impl<'a> Rewriter<'a> {
         }
     }
 
-    fn make_anti_join(&mut self, level: Level<'a>, mut link: Sublink<'a>, number: usize) -> Option<Vec<Pg<'a, Node>>> {
+    fn make_anti_join(&mut self, level: Level<'a>, mut link: Sublink<'a>) -> Option<Vec<Pg<'a, Node>>> {
         let subject = Subject::subquery(link.subquery);
         // In an ordinary anti join, EvalPlanQual would not run the whole subquery again, as it does for NOT IN.
         let index = self.usable_index(&link).filter(|_| !level.is_rechecked);
         let has_indexed_form = self.style != Style::Hashed && index.is_some() && !self.is_fragile();
-        self.outcome.has_work = true;
+        (self.outcome.has_work, self.rewrites) = (true, self.rewrites + 1);
         self.outcome.has_indexed_form |= has_indexed_form;
         match self.style {
             Style::DryRun => None,
@@ -361,15 +366,8 @@ impl<'a> Rewriter<'a> {
                     // SAFETY: see the type. The caller replaces the sublink.
                     unsafe { indexed::put_null_first(&mut link) };
                 }
-                let origin = Origin {
-                    sublink: number,
-                    subject,
-                    rewrite: Rewrite::AntiJoin,
-                    is_conditional: false,
-                    may_be_hashed_filter: link.may_be_hashed(),
-                    runs_twice: false,
-                    allows_head_start: false,
-                };
+                let origin =
+                    Origin { subject, rewrite: Rewrite::AntiJoin, runs_twice: false, allows_head_start: false };
                 // SAFETY: as above.
                 Some(vec![unsafe { link.into_anti_join(self.new_marker(origin)) }])
             }
@@ -380,20 +378,14 @@ impl<'a> Rewriter<'a> {
         &mut self,
         level: Level<'a>,
         position: Position<'a>,
-        is_in_filter: bool,
         rows_for: impl Fn(Pg<'a, SubLink>) -> Option<Slot<'a>>,
     ) {
         let Some((node, link)) = recognise(position) else { return };
-        // A join evaluates both sides of the sublink for rows that might never have come to it.
-        let is_conditional = !position.is_certain || link.is_correlated;
-        let Some(number) = noting(node, self.wanted_as_mark(level, position, &link, is_conditional)) else { return };
-        self.outcome.has_work = true;
-        // Stock may hash the sublink and run it first, where it hides rows from the other conditions.
-        let may_be_hashed_filter = is_in_filter && link.may_be_hashed();
-        let has_index = self.style != Style::Hashed
-            && !level.is_rechecked
-            && self.usable_index(&link).is_some()
-            && !(may_be_hashed_filter && self.is_fragile());
+        if noting(node, self.allows_mark(level, position, &link)).is_none() {
+            return;
+        }
+        (self.outcome.has_work, self.rewrites) = (true, self.rewrites + 1 + usize::from(runs_twice(position, &link)));
+        let has_index = self.style != Style::Hashed && !level.is_rechecked && self.usable_index(&link).is_some();
         self.outcome.has_indexed_form |= has_index;
         if self.style == Style::Indexed && has_index {
             // SAFETY: see the type.
@@ -404,11 +396,8 @@ impl<'a> Rewriter<'a> {
             && let Some(rows) = noting(node, rows_for(node).ok_or(Reason::Position))
         {
             let origin = Origin {
-                sublink: number,
                 subject: Subject::subquery(link.subquery),
                 rewrite: Rewrite::MarkJoin,
-                is_conditional,
-                may_be_hashed_filter,
                 runs_twice: runs_twice(position, &link),
                 allows_head_start: level.query.limitCount().is_some()
                     && !only_false_matters(position, &link)
@@ -422,26 +411,14 @@ impl<'a> Rewriter<'a> {
         }
     }
 
-    fn wanted_as_mark(
-        &self,
-        level: Level<'a>,
-        position: Position<'a>,
-        link: &Sublink<'a>,
-        is_conditional: bool,
-    ) -> Result<usize, Reason> {
-        let number = self.wanted(link, only_false_matters(position, link), Rewrite::MarkJoin)?;
+    fn allows_mark(&self, level: Level<'a>, position: Position<'a>, link: &Sublink<'a>) -> Result<(), Reason> {
+        self.allows(link, only_false_matters(position, link), Rewrite::MarkJoin)?;
         require(level.query.commandType() != CmdType::CMD_MERGE, Reason::Position)?;
         // The mark's join would keep an EXISTS around it from becoming a join, and EvalPlanQual rechecks
         // a join against one row, but a SubPlan against all.
         require(!(level.is_rechecked && self.has_outer_references(position.slot.get())), Reason::Rechecked)?;
         require(mark::is_possible(link), Reason::Complex)?;
-        let fails: fn(_) -> _ = if position.may_be_dropped { can_fail_even_in_planning } else { can_fail };
-        require(!(is_conditional && self.holds_with_ctes(position.slot.get(), fails)), Reason::CouldFail)?;
-        require(
-            !(runs_twice(position, link) && self.holds_with_ctes(link.subquery.tree(), may_vary)),
-            Reason::MayVary,
-        )?;
-        Ok(number)
+        require(!(runs_twice(position, link) && self.holds_with_ctes(link.subquery.tree(), may_vary)), Reason::MayVary)
     }
 }
 

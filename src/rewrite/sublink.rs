@@ -18,11 +18,13 @@ use super::build::{add_condition, select_from};
 use super::marker::make_marker;
 use super::redundant;
 use crate::analysis::effects::{has_row_bound, has_side_effects};
-use crate::analysis::{Reason, require};
+use crate::analysis::{Reason, failure, require};
 use crate::expr::equality::Equality;
-use crate::pg::walk::{any_node, substitute};
+use crate::pg::walk::{any_node, is_deeper_than, substitute};
 use crate::pg::{List, Pg, Tree, compat, make, sys};
 
+/// The planner takes more stack for an expression in a join than in a SubPlan.
+const MAX_TREE_DEPTH: usize = 1000;
 /// The role that privileges granted to everyone belong to.
 const PUBLIC: pg_sys::Oid = pg_sys::InvalidOid;
 
@@ -42,13 +44,8 @@ pub fn refers_to_level<'a>(tree: impl Tree<'a>, level: i32) -> bool {
 
 impl<'a> Sublink<'a> {
     pub fn recognise(link: Pg<'a, SubLink>) -> Result<Self, Reason> {
-        let this = Self::recognise_after_grouping(link)?;
-        require(this.is_correlated || refers_to_level(link.testexpr(), 0), Reason::EvaluatedOnce)?;
-        Ok(this)
-    }
-
-    pub fn recognise_after_grouping(link: Pg<'a, SubLink>) -> Result<Self, Reason> {
         let subquery = link.subselect().cast::<Query>().ok_or(Reason::NotServed)?;
+        require(!is_deeper_than(link, MAX_TREE_DEPTH), Reason::TooDeep)?;
         let (connective, is_negated) = match link.subLinkType() {
             SubLinkType::ANY_SUBLINK | SubLinkType::EXISTS_SUBLINK => (BoolExprType::AND_EXPR, false),
             SubLinkType::ALL_SUBLINK => (BoolExprType::OR_EXPR, true),
@@ -61,11 +58,12 @@ impl<'a> Sublink<'a> {
         let equalities = comparisons.into_iter().map(|comparison| equality(comparison.cast()?, is_negated));
         let equalities: Vec<_> = equalities.collect::<Option<_>>().ok_or(Reason::Unhashable)?;
         let is_correlated = refers_to_level(subquery, 1);
-        require(is_correlated || !equalities.is_empty(), Reason::EvaluatedOnce)?;
+        require(is_correlated || refers_to_level(link.testexpr(), 0), Reason::EvaluatedOnce)?;
         require(equalities.len() <= MAX_KEYS, Reason::TooManyColumns)?;
         require(!has_side_effects(link) && !subquery.hasModifyingCTE(), Reason::SideEffects)?;
         let is_nested = |node: Pg<Node>| matches!(node.tag(), NodeTag::T_SubLink | NodeTag::T_WindowFunc);
-        let is_plain = !any_node(link.testexpr(), is_nested) && (!is_correlated || is_plain_select(subquery));
+        let is_plain = !any_node(link.testexpr(), is_nested)
+            && (!is_correlated || is_plain_select(subquery, equalities.is_empty()));
         // A join would drop the key of `x IN (SELECT y ... ORDER BY f(y))`, which stock computes, with a check of privileges.
         let mut hidden = subquery.targetList().iter().filter(|entry| entry.resjunk());
         let drops_work = is_correlated && !equalities.is_empty() && hidden.any(|entry| !entry.expr().is::<Var>());
@@ -76,11 +74,6 @@ impl<'a> Sublink<'a> {
     pub fn deep_copy(&self) -> Self {
         let equalities = self.equalities.iter().map(|equality| equality.deep_copy()).collect();
         Self { subquery: self.subquery.deep_copy(), equalities, ..*self }
-    }
-
-    /// Whether stock would hash the subquery, were it small enough.
-    pub fn may_be_hashed(&self) -> bool {
-        self.equalities.is_empty() || !(self.is_negated || self.is_correlated)
     }
 
     /// All the equalities, with what `column` gives for each of the subquery's outputs.
@@ -164,7 +157,10 @@ fn equality(comparison: Pg<OpExpr>, is_negated: bool) -> Option<Pg<OpExpr>> {
 }
 
 /// Whether a subquery is only FROM and WHERE, and refers to its parent at most in WHERE and its outputs.
-pub fn is_plain_select(query: Pg<Query>) -> bool {
+/// If only its existence matters, it may have a positive LIMIT, as Django gives every `Exists()`.
+pub fn is_plain_select(query: Pg<Query>, is_exists: bool) -> bool {
+    let is_positive = |limit| failure::constant(limit).is_some_and(|limit| limit.constvalue().value() as i64 > 0);
+    let limit_is_void = is_exists && query.limitOffset().is_none() && query.limitCount().is_some_and(is_positive);
     let clauses = [
         query.cteList().tree(),
         query.groupClause().tree(),
@@ -177,11 +173,8 @@ pub fn is_plain_select(query: Pg<Query>) -> bool {
         let mut from = FromExpr { quals: null_mut(), ..*query.from().raw() };
         refers_to_level(Pg::new(&mut Query { targetList: null_mut(), jointree: &raw mut from, ..*query.raw() }), 1)
     };
-    !(query.hasAggs()
-        || query.hasWindowFuncs()
-        || query.hasTargetSRFs()
-        || query.hasDistinctOn()
-        || has_row_bound(query))
+    !(query.hasAggs() || query.hasWindowFuncs() || query.hasTargetSRFs() || query.hasDistinctOn())
+        && (limit_is_void || !has_row_bound(query))
         && clauses.iter().all(Option::is_none)
         && !from_is_correlated()
 }

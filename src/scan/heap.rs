@@ -211,7 +211,8 @@ impl<'e> HeapReader<'e> {
     }
 
     /// Lists the visible tuples of the next page that has any. False at the end.
-    fn turn_page(&mut self) -> bool {
+    /// For a reader that wants one row, and a qual that could fail on the next, it takes only one.
+    fn turn_page(&mut self, takes_one: bool) -> bool {
         use pg_sys::ScanOptions::*;
         let (relation, scan) = (self.scan.ss_currentRelation(), self.scan.raw());
         self.rescan();
@@ -236,10 +237,9 @@ impl<'e> HeapReader<'e> {
             assert!(descriptor.rs_base.rs_flags & SO_ALLOW_PAGEMODE != 0);
             self.page = page_of(descriptor.rs_cbuf);
             self.lines.clear();
-            self.lines.extend_from_slice(
-                &descriptor.rs_vistuples[descriptor.rs_cindex as usize..descriptor.rs_ntuples as usize],
-            );
-            descriptor.rs_cindex = descriptor.rs_ntuples - 1;
+            let last = if takes_one { descriptor.rs_cindex } else { descriptor.rs_ntuples - 1 };
+            self.lines.extend_from_slice(&descriptor.rs_vistuples[descriptor.rs_cindex as usize..=last as usize]);
+            descriptor.rs_cindex = last;
             let page = self.page;
             // A table that was read in order lies in consecutive buffers. If it does not, the prefetches cost little.
             let mut ahead = page.wrapping_add(pg_sys::BLCKSZ as usize);
@@ -355,7 +355,7 @@ unsafe impl BatchSource for HeapReader<'_> {
                         if copy.is_some() { sink.admit(&self.wanted, count) } else { sink.accept(&self.wanted, count) };
                 } else if sink.is_eager && sink.batch.len > 0 {
                     break;
-                } else if self.turn_page() {
+                } else if self.turn_page(self.has_other_quals && sink.limit == 1) {
                     self.apply_runtime_filter(sink, true);
                     self.apply_quals();
                     self.apply_runtime_filter(sink, false);

@@ -88,7 +88,12 @@ fn judge(session: &mut Session, choices: &mut Choices, size: Size) -> Verdict {
     if stock.code() == TIMEOUT || matches!(&stock, Answer::Error { message, .. } if message == STOCK_FAULT) {
         return Verdict::Skipped;
     }
+    let is_planted = sql.contains(query::PLANTED);
     let within = |seconds: u32| format!("SET statement_timeout = '{seconds}s'; {settings}");
+    // Which rows stock reaches depends on its plan, and so on the settings. Where it fails, we need not.
+    if is_planted && (stock.code() != "00000" || answer(session, "off", &within(1), &sql) != stock) {
+        return Verdict::Skipped;
+    }
     let runs_before = session.answer(RUNS);
     let mut ours = answer(session, mode, &within(1), &sql);
     if ours.code() == TIMEOUT {

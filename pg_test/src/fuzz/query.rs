@@ -5,13 +5,16 @@ use super::schema::{COLUMNS, Column, TABLES};
 use crate::{PARALLEL, SERIAL};
 
 const DEPTH: usize = 3;
+/// Marks a statement on which stock may fail.
+pub const PLANTED: &str = "/* planted */";
 
 pub fn settings(choices: &mut Choices) -> String {
     let mut settings = format!("{};", choices.pick(&[SERIAL, SERIAL, SERIAL, PARALLEL]));
-    let options: [(&str, &[&str]); 7] = [
+    let options: [(&str, &[&str]); 8] = [
         ("work_mem", &["'4MB'", "'64kB'", "'64kB'"]),
         ("winnow.semi_direction", &["auto", "forward", "reverse"]),
         ("winnow.enable_page_reader", &["on", "on", "on", "off"]),
+        ("winnow.enable_not_in", &["on", "on", "on", "off"]),
         ("winnow.enable_bloom_filter", &["on", "on", "off"]),
         ("parallel_leader_participation", &["on", "on", "off"]),
         ("max_parallel_workers", &["8", "8", "1", "0"]),
@@ -38,6 +41,7 @@ pub fn statement(choices: &mut Choices) -> String {
     match writer.choices.below(13) {
         0..=4 => writer.select(),
         5 | 6 => writer.set_query(),
+        7 if writer.choices.rarely(2) => writer.planted(),
         7 => writer.grouped(),
         8 => writer.recursive(),
         9 => writer.first_row(),
@@ -200,6 +204,8 @@ impl Writer<'_> {
             "@.da >= timestamp '1999-12-27 12:00'",
             "now() > '2000-01-01'",
             "@.i4 = @.i8",
+            "@.tx = ANY (ARRAY(SELECT tx FROM t1 WHERE id < 40))",
+            "@.i4 <> ALL (ARRAY(SELECT i4 FROM t0 WHERE id < 30 AND i2 > 0))",
             "@.i4 NOT IN (SELECT unnest(ar) FROM t0 WHERE ar[2] > 0)",
         ];
         if self.choices.rarely(60) {
@@ -212,7 +218,20 @@ impl Writer<'_> {
     fn test(&mut self, outer: Scope, depth: usize) -> String {
         let (source, scope) = self.from(depth.min(1));
         let filter = self.condition(&scope, depth.saturating_sub(1));
-        let form = self.choices.below(8);
+        let form = self.choices.below(10);
+        if form == 8 {
+            let (link, bound) = (self.link(outer, &scope), self.choices.pick(&["= 0", "> 1"]));
+            return format!("(SELECT count(*) FROM {source} WHERE {link} AND {filter}) {bound}");
+        }
+        if form == 9 {
+            let name = self.choices.pick(&["i4", "i8", "tx", "nu", "f8", "da", "iv"]);
+            let (operator, quantifier) =
+                (self.choices.pick(&["<", "<=", ">", ">="]), self.choices.pick(&["ANY", "ALL"]));
+            let (left, right) = (self.choices.pick(outer), self.choices.pick(&scope));
+            return format!(
+                "{left}.{name} {operator} {quantifier} (SELECT {right}.{name} FROM {source} WHERE {filter})"
+            );
+        }
         if form >= 5 {
             let link = if self.choices.rarely(10) {
                 format!("{}.i4 > {}.id", scope[0], outer[0])
@@ -220,8 +239,9 @@ impl Writer<'_> {
                 self.link(outer, &scope)
             };
             return format!(
-                "{}EXISTS (SELECT FROM {source} WHERE {filter} AND {link})",
-                self.choices.pick(&["", "NOT "])
+                "{}EXISTS (SELECT FROM {source} WHERE {filter} AND {link}{})",
+                self.choices.pick(&["", "NOT "]),
+                self.choices.pick(&["", "", " LIMIT 1"])
             );
         }
         let columns: Vec<&Column> = (0..*self.choices.pick(&[1, 1, 1, 2, 2, 3])).map(|_| self.column()).collect();
@@ -277,6 +297,33 @@ impl Writer<'_> {
         }
         let other = self.choices.pick(&["", "", "@.id = 2 OR "]).replace('@', &scope[0]);
         format!("{source} WHERE {other}{left} {} ({changing})", self.choices.pick(&["IN", "NOT IN"]))
+    }
+
+    /// A sublink with an expression that fails on some rows, which stock may or may not reach.
+    fn planted(&mut self) -> String {
+        let (outer, inner) = (self.table(), self.table());
+        let mut number = |alias: &str| {
+            let forms = ["@.i4", "@.i2", "@.id", "(60 / @.i2)", "(900 / (@.id - 37))", "substr(@.tx, 2)::int"];
+            self.choices.pick(&forms).replace('@', alias)
+        };
+        let [x1, x2, x3, y1, y2, y3] = ["x", "x", "x", "y", "y", "y"].map(&mut number);
+        let filter = self.choices.pick(&["true", "y.i2 <> 0", "y.id < 30", "y.id < 0", "y.i2 = x.i2", "y.i4 = x.id"]);
+        let tests = [
+            format!("{x1} NOT IN (SELECT {y1} FROM {inner} y WHERE {filter})"),
+            format!("{x1} <> ALL (SELECT {y1} FROM {inner} y WHERE {filter} AND {y2} > 1)"),
+            format!("({x1}, {x2}) <> ALL (SELECT {y1}, {y2} FROM {inner} y WHERE {filter})"),
+            format!("{x1} < ANY (SELECT {y1} FROM {inner} y WHERE {filter})"),
+            format!("EXISTS (SELECT FROM {inner} y WHERE {filter} AND {y1} = {x1} AND {y2} >= {x2} OFFSET 0)"),
+            format!("(SELECT max({y3}) FROM {inner} y WHERE {y1} = {x1} AND {filter} AND {y2} = {x2}) > 1"),
+        ];
+        let (test, other) = (self.choices.pick(&tests), self.choices.pick(&["x.i2 = 0", "x.id > 9", "x.id > 0"]));
+        let forms = [
+            format!("count(*) FROM {outer} x WHERE {test}"),
+            format!("count(*) FROM {outer} x WHERE {other} OR {test}"),
+            format!("count(*) FROM {outer} x WHERE NOT {other} AND {test} AND {x3} > 0"),
+            format!("count(CASE WHEN NOT {other} THEN {test} END) FROM {outer} x"),
+        ];
+        format!("SELECT {} {PLANTED}", self.choices.pick(&forms))
     }
 
     /// The rows go through a digest, which keeps large answers small.

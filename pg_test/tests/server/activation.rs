@@ -35,7 +35,7 @@ fn settings_apply_to_prepared_statements() {
         [("mode = auto", true), ("mode = off", false), ("mode = force", true), ("enable_not_in = off", false)];
     for (change, is_used) in changes {
         session.run(&format!("SET winnow.{change}"));
-        assert_eq!(session.value("EXPLAIN EXECUTE q").contains("Winnow"), is_used, "{change}");
+        assert_eq!(session.value("EXPLAIN EXECUTE q").contains("WinnowNotIn"), is_used, "{change}");
     }
 }
 
@@ -45,11 +45,18 @@ fn each_switch_turns_off_its_nodes() {
     for (switch, query) in [
         ("enable_semi_join", "SELECT FROM a WHERE k IN (SELECT k FROM b)"),
         ("enable_semi_join", "SELECT k IN (SELECT k FROM b) FROM a"),
+        ("enable_lookup", "SELECT FROM a WHERE k > ALL (SELECT k FROM b)"),
         ("enable_set_ops", "SELECT k FROM a EXCEPT SELECT k FROM b"),
         ("enable_hash_join", "SELECT FROM a JOIN b USING (k)"),
     ] {
-        assert!(!session.run("RESET ALL").explain("force", "COSTS", query).names().is_empty());
-        assert!(session.run(&format!("SET winnow.{switch} = off")).explain("force", "COSTS", query).names().is_empty());
+        let node = session.run("RESET ALL").explain("force", "COSTS", query).names().remove(0);
+        assert!(
+            !session
+                .run(&format!("SET winnow.{switch} = off"))
+                .explain("force", "COSTS", query)
+                .names()
+                .contains(&node)
+        );
     }
 }
 

@@ -39,24 +39,29 @@ fn errors_keep_their_code_and_context() {
 fn what_stock_would_not_evaluate_raises_no_error() {
     let (_server, mut session) = with_tables();
     session.in_every_setting(|session, _, _| {
-        session.check("WinnowNotIn", "SELECT id FROM a WHERE id < 0 AND k NOT IN (SELECT 1 / (id - 9) FROM b)");
+        let unreached = "SELECT id FROM a WHERE id < 0 AND k NOT IN (SELECT 1 / (id - 9) FROM b)";
+        assert_eq!(session.answer_in("force", unreached), session.answer_in("off", unreached));
         session.check("WinnowNotIn", "SELECT id FROM a WHERE 1 / (id - 9) NOT IN (SELECT id FROM b WHERE id < 0)");
     });
     session.run("RESET ALL");
-    session
-        .check("WinnowNotIn", "SELECT id FROM a WHERE 100 / (4 - id) > 0 AND id <> ALL (SELECT id + 5 FROM b) LIMIT 3");
+    session.check(
+        "WinnowLookup",
+        "SELECT id FROM a WHERE 100 / (4 - id) > 0 AND id <> ALL (SELECT id + 5 FROM b) LIMIT 3",
+    );
 }
 
 /// Each spends a very long time in one phase. `endless` and `sleepy` make rows without end or without haste.
-const LONG_RUNNING: [&str; 7] = [
-    "SELECT count(*) FROM a WHERE k NOT IN (SELECT hashint8extended(x, 0) FROM endless)",
-    "SELECT count(*) FROM endless WHERE x NOT IN (SELECT k FROM b)",
-    "SELECT count(*) FROM a WHERE k NOT IN (SELECT k FROM b WHERE sleepy(id))",
+const LONG_RUNNING: [&str; 9] = [
+    "SELECT count(*) FROM a WHERE NOT EXISTS (SELECT FROM endless WHERE hashint8extended(x, 0) = k)",
+    "SELECT count(*) FROM endless WHERE NOT EXISTS (SELECT FROM b WHERE k = x)",
+    "SELECT count(*) FROM a WHERE NOT EXISTS (SELECT FROM b WHERE b.k = a.k AND sleepy(id))",
     "SELECT count(*) FROM wide x WHERE NOT EXISTS (SELECT FROM wide y WHERE x.zero = y.zero AND x.id + 0 > y.id + 1000000)",
     "SELECT count(*) FROM wide x JOIN wide y USING (zero)",
     "SELECT count(*) FROM wide WHERE (c1, c2, c3, c4, c5, c6, c7, c8, c9, c10, c11, c12, c13, c14, id)
-         NOT IN (SELECT c1, c2, c3, c4, c5, c6, c7, c8, c9, c10, c11, c12, c13, c14, nullif(-id, -1) FROM wide)",
+         NOT IN (SELECT c1, c2, c3, c4, c5, c6, c7, c8, c9, c10, c11, c12, c13, c14, nullif(~id, -2) FROM wide)",
     "SELECT id FROM a EXCEPT ALL SELECT x FROM endless WHERE x < 0",
+    "SELECT count(*) FROM a WHERE k NOT IN (SELECT hashint8extended(x, 1) FROM endless)",
+    "SELECT count(*) FROM endless WHERE x + 1 > ALL (SELECT k FROM b)",
 ];
 
 fn with_long_inputs() -> (Server, Session) {
@@ -139,15 +144,17 @@ fn a_join_finishes_when_shared_memory_segments_run_out() {
     let ((_folder, library), (server, mut session)) = (crate::hooks::neighbour(), with_tables());
     session.run(&format!("CREATE FUNCTION leave_segments(int) RETURNS void LANGUAGE c AS '{library}'"));
     let segments = lasting_segments(&server, &mut session);
-    session.run(PARALLEL).run("SET join_collapse_limit = 1; SET winnow.semi_direction = forward");
-    let tests: String = (0..20).map(|n| format!(" AND k NOT IN (SELECT k # {n} FROM b)")).collect();
+    session
+        .run(PARALLEL)
+        .run("SET join_collapse_limit = 1; SET winnow.semi_direction = forward; SET enable_parallel_hash = off");
+    let tests: String = (0..20).map(|n| format!(" AND NOT EXISTS (SELECT FROM b WHERE b.k # {n} = a.k)")).collect();
     let query = format!("SELECT count(*) FROM a WHERE true{tests}");
     // The Gather takes one, and the others go to its DSA area.
     for free in [1, 2, 3] {
         let mut hoarder = server.connect();
         hoarder.run(&format!("SELECT leave_segments({free})"));
-        let plan = session.check("Parallel WinnowNotIn", &query);
-        assert_eq!(plan.names(), ["Parallel WinnowNotIn"; 20]);
+        let plan = session.check("Parallel WinnowAnti", &query);
+        assert_eq!(plan.names(), ["Parallel WinnowAnti"; 20]);
         assert!(plan.winnow_nodes().iter().any(|(_, node)| node["Partitions Spilled"] != 0));
         drop(hoarder);
         assert_nothing_is_left(&server, &mut session, segments);

@@ -11,7 +11,7 @@ const QUERIES: [(&str, &str); 3] = [
     ("WinnowNotIn", "SELECT count(*) FROM a WHERE id < 900 AND k NOT IN (SELECT k FROM b)"),
     (
         "WinnowMark",
-        "SELECT sum(j) FROM a WHERE id < 900 AND (j = 1 OR t IN (SELECT t FROM b)) HAVING count(*) NOT IN (SELECT -id FROM b)",
+        "SELECT sum(j) FROM a WHERE id < 900 AND (j = 1 OR t IN (SELECT t FROM b)) HAVING count(*) NOT IN (SELECT ~id FROM b)",
     ),
     ("WinnowExcept", "SELECT t, j + 1 FROM a EXCEPT SELECT t, j + 1 FROM b"),
 ];
@@ -92,8 +92,10 @@ fn assert_writes_are_stocks(session: &mut Session, table: &str) {
         assert!(!session.explain("force", "COSTS", &write.replace('@', "a")).names().is_empty(), "{write}");
         let write = write.replace('@', table);
         let [stock, auto, forced] = ["off", "auto", "force"].map(|mode| {
-            let rows = session.answer_in(mode, &format!("{write}; SELECT count(*), sum(id), sum(j) FROM {table}"));
-            (rows, session.explain(mode, "COSTS OFF", &write).0)
+            let rows = session
+                .run("RESET winnow.enable_lookup")
+                .answer_in(mode, &format!("{write}; SELECT count(*), sum(id), sum(j) FROM {table}"));
+            (rows, session.run("SET winnow.enable_lookup = off").explain(mode, "COSTS OFF", &write).0)
         });
         assert!(stock.0.code() == "00000" && auto == stock && forced == stock, "{write}: {:?}", forced.0);
     }

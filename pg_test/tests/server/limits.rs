@@ -13,7 +13,7 @@ fn more_than_64_columns_go_to_stock() {
         ] {
             session.run("SET work_mem = '64kB'");
             assert_eq!(session.answer_in("force", &query), session.answer_in("off", &query));
-            assert_eq!(session.explain("force", "COSTS", &query).names().is_empty(), width == 65, "{query}");
+            assert_eq!(session.explain("force", "COSTS", &query).joins().is_empty(), width == 65, "{query}");
         }
     }
     let equalities = (0..70).map(|n| format!("a.id + {n} = b.id + {n}")).collect::<Vec<_>>().join(" AND ");
@@ -121,6 +121,6 @@ fn nodes_nest_through_functions_and_with_queries() {
             (1..=count).map(|n| format!(", c{n} AS MATERIALIZED (SELECT id FROM c{} {step})", n - 1)).collect();
         let query = format!("WITH c0 AS (TABLE few){chain} TABLE c{count}");
         assert_eq!(session.answer_in("force", &query), session.answer_in("off", &query), "{count} times {step}");
-        assert_eq!(session.explain("force", "COSTS", &query).names().is_empty(), count > 100);
+        assert_eq!(session.explain("force", "COSTS", &query).joins().is_empty(), count > 100);
     }
 }

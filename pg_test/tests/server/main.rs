@@ -9,6 +9,7 @@ mod fuzzer;
 mod hash_join;
 mod hooks;
 mod limits;
+mod lookups;
 mod manual;
 mod marks;
 mod memory;

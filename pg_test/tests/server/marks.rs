@@ -25,17 +25,17 @@ fn subqueries_are_served_wherever_they_stand() {
     session.run("DELETE FROM a WHERE id > 120");
     for query in [
         "SELECT id FROM a WHERE j = 1 OR k IN (SELECT k FROM b) OR t NOT IN (SELECT t FROM b WHERE t LIKE 'w1%')",
+        "SELECT id FROM a WHERE j = 1 OR EXISTS (SELECT 1 FROM b WHERE b.u = a.u AND upper(t) LIKE upper('%1%') LIMIT 1)",
         "SELECT id FROM a WHERE NOT (k IN (SELECT k FROM b) AND k IS NOT NULL)",
         "SELECT id FROM a WHERE j = 1 OR NOT EXISTS (SELECT FROM b WHERE b.t = a.t AND b.id > a.id)",
         "SELECT id, CASE WHEN (k, j) IN (SELECT k, j FROM b) THEN 1 END, j IN (SELECT j FROM b WHERE b.u = a.u) FROM a",
         "SELECT count(*) FILTER (WHERE id::text IN (SELECT id::text FROM b)) FROM a",
-        "SELECT j FROM a GROUP BY j HAVING count(*) > 11 OR max(k) IN (SELECT k FROM b)",
         "SELECT a.id, c.id FROM a LEFT JOIN b c ON c.id = a.id AND a.k NOT IN (SELECT k FROM b)",
     ] {
         session.in_every_setting(|session, is_parallel, _| {
             for direction in ["forward", "reverse"] {
                 session.run(&format!("SET winnow.semi_direction = {direction}"));
-                session.check(&name("WinnowMark", is_parallel && !query.contains("HAVING")), query);
+                session.check(&name("WinnowMark", is_parallel), query);
             }
         });
     }
@@ -69,8 +69,7 @@ fn few_outer_rows_are_hashed_in_one_process_unless_the_subquery_would_be_read_ag
     assert!(plan.count("WinnowMark", "Hashed Input") == 1 && plan.count("WinnowMark", "Probe Rows") < 1000);
 
     let query = "SELECT (SELECT count(*) FROM few WHERE t > x.t AND (t = '' OR t IN (SELECT t FROM many))) FROM few x";
-    let plan = session.run("SET work_mem = '64MB'").check("WinnowMark", query);
-    assert_eq!(plan.count("WinnowMark", "Build Rows"), 400000);
+    assert!(session.run("SET work_mem = '64MB'").explain("auto", "COSTS", query).names().is_empty());
 }
 
 #[test]
@@ -92,7 +91,7 @@ fn a_foreign_table_is_read_once() {
     ] {
         let runs = "SELECT length(pg_read_file('runs'))";
         let before: u32 = session.value(runs).parse().expect("a length");
-        assert_eq!(!session.explain("force", "ANALYZE", query).names().is_empty(), has_node, "{query}");
+        assert_eq!(!session.explain("force", "ANALYZE", query).joins().is_empty(), has_node, "{query}");
         assert_eq!(session.value(runs), (before + 1).to_string(), "{query}");
     }
 }

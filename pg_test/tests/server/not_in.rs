@@ -45,7 +45,7 @@ fn each_key_shape_is_exact_in_memory_and_spilled() {
     session.run("SET winnow.semi_direction = forward");
     for (left, right, shape) in [
         ("k", "k", "8 bytes"),
-        ("id * 2", "id::int8 * 100003", "8 bytes"),
+        ("id::int8 << 21", "id::int8 << 20", "8 bytes"),
         ("u", "u", "16 bytes"),
         ("t", "t", "byte string"),
         ("n", "n", "byte string"),

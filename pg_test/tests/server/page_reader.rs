@@ -124,7 +124,7 @@ fn hidden_rows_never_reach_a_users_function() {
     session.in_every_setting(|session, _, _| {
         for source in ["b", "screened"] {
             session.check(
-                "WinnowNotIn",
+                "WinnowLookup",
                 &format!(
                     "SELECT id FROM a WHERE id < 60 AND id NOT IN (SELECT spy(id) FROM {source} WHERE spy(id) > 9)"
                 ),

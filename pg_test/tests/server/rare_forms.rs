@@ -24,7 +24,7 @@ fn a_limit_that_changes_between_scans_gets_no_gather() {
         ("WinnowExcept", "SELECT t FROM a EXCEPT ALL SELECT t FROM b"),
         ("WinnowExcept", "(SELECT t FROM a EXCEPT SELECT t FROM b) UNION ALL (SELECT t FROM b EXCEPT SELECT t FROM a)"),
         ("WinnowHashJoin", "SELECT a.t FROM a FULL JOIN b USING (k)"),
-        ("WinnowNotIn", "SELECT t FROM a WHERE t NOT IN (SELECT t FROM b WHERE b.id = a.id)"),
+        ("WinnowLookup", "SELECT t FROM a WHERE t NOT IN (SELECT t FROM b WHERE b.id = a.id)"),
     ] {
         for bound in
             ["LIMIT quota", "LIMIT 700 OFFSET quota", "LIMIT (SELECT quota + 1)", "LIMIT nextval('quotas') + 0 * quota"]
@@ -128,12 +128,12 @@ fn privileges_are_checked_for_exactly_what_stock_checks() {
          CREATE OPERATOR CLASS same_ops FOR TYPE int USING hash AS OPERATOR 1 ===, FUNCTION 1 hashint4(int);
          REVOKE ALL ON FUNCTION hidden FROM PUBLIC; CREATE ROLE reader; GRANT ALL ON a, b, few TO reader",
     );
-    let unequal = "SELECT count(*) FROM few WHERE id !== ALL (SELECT 2 * id FROM b)";
-    session.check("WinnowNotIn", unequal);
+    let unequal = "SELECT count(*) FROM few WHERE id !== ALL (SELECT id << 1 FROM b)";
+    session.check("WinnowLookup", unequal);
     for (revoked, query, code) in [
         (
             "hidden",
-            "UPDATE few SET j = 0 WHERE (true OR id IN (SELECT k FROM secret)) AND id <> ALL (SELECT 2 * id FROM b)",
+            "UPDATE few SET j = 0 WHERE (true OR id IN (SELECT k FROM secret)) AND id <> ALL (SELECT id << 1 FROM b)",
             "00000",
         ),
         (

@@ -23,7 +23,7 @@ fn with_more_tables() -> (Server, Session) {
 fn each_subquery_join_and_set_operation_has_one_row() {
     let (_server, mut session) = with_more_tables();
     let query = "SELECT x.k FROM a x JOIN b y USING (id) WHERE x.k NOT IN (SELECT k FROM b p) AND (x.j = 1 OR x.t IN (SELECT t FROM b q))
-                 EXCEPT ALL SELECT (SELECT max(k) FROM tiny) FROM b z WHERE EXISTS (SELECT FROM a r WHERE r.u = z.u)";
+                 EXCEPT ALL SELECT z.k FROM b z WHERE EXISTS (SELECT FROM a r WHERE r.u = z.u)";
     for workers in [winnow_test::SERIAL, winnow_test::PARALLEL] {
         let mut rows =
             explain(session.run(workers).run("SET winnow.mode = force; SET winnow.semi_direction = forward"), query);
@@ -36,10 +36,11 @@ fn each_subquery_join_and_set_operation_has_one_row() {
             "IN subquery: WinnowMark",
             "join: WinnowHashJoin",
             "semi join: WinnowDedupSemi",
-            "subquery: pg_winnow has no node for this",
         ];
         assert_eq!(outcomes, expected, "{rows:#?}");
     }
+    assert_gives(&mut session, "SELECT (SELECT max(k) FROM tiny)", "subquery|tiny|pg_winnow has no node for this");
+    assert_gives(&mut session, "SELECT (SELECT max(k) FROM b WHERE b.j = a.j) FROM a", "subquery|b|WinnowLookup");
     assert_gives(session.run("SET winnow.mode = off"), "TABLE a EXCEPT ALL TABLE b", "EXCEPT ALL|a, b|switch");
     assert!(explain(session.run("SET winnow.mode = force"), "SELECT * FROM a").is_empty());
     assert_gives(
@@ -87,6 +88,7 @@ fn each_switch_is_named() {
 fn each_obstacle_is_named() {
     let (_server, mut session) = with_more_tables();
     let wide = ["k"; 65].join(", ");
+    session.run("SET winnow.enable_lookup = off");
     for (query, start) in [
         ("SELECT FROM tiny x WHERE m NOT IN (SELECT m FROM tiny y)", "IN subquery|y|unhashable"),
         ("SELECT FROM tiny x JOIN tiny y USING (m)", "join|x, y|unhashable"),

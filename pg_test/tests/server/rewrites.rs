@@ -61,7 +61,7 @@ fn a_condition_that_could_fail_does_not_bring_back_the_quadratic_plan() {
     let (_server, mut session) = crate::with_tables();
     session
         .run("SET work_mem = '64kB'")
-        .check("WinnowNotIn", "SELECT id FROM a WHERE k NOT IN (SELECT k FROM b) AND id + j > 9");
+        .check("WinnowLookup", "SELECT id FROM a WHERE k NOT IN (SELECT k FROM b) AND id + j > 9");
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn an_index_or_an_inlined_with_query_does_not_expose_rows_to_a_condition_that_fa
 }
 
 #[test]
-fn only_needless_clauses_are_dropped_from_a_subquery() {
+fn only_redundant_clauses_are_dropped_from_a_subquery() {
     let (_server, mut session) = crate::with_tables();
     session.run(winnow_test::SERIAL);
     for (subquery, is_dropped) in [
@@ -143,4 +143,22 @@ fn a_grouping_key_keeps_its_errors_and_side_effects() {
     assert_eq!(session.answer(through_a_view).code(), "22012");
     let plan = session.explain("force", "ANALYZE", &query("nextval('calls')"));
     assert!(plan.names().is_empty());
+}
+
+#[test]
+fn a_count_that_is_compared_with_zero_becomes_a_join() {
+    let (_server, mut session) = crate::with_tables();
+    session.run("DELETE FROM a WHERE id > 40; SET winnow.semi_direction = forward");
+    for (node, forms) in [
+        ("WinnowAnti", &["@ = 0", "0 = @", "@ < 1", "@ <= 0::int8", "1 > @"][..]),
+        ("WinnowDedupSemi", &["@ > 0", "@ <> 0", "@ >= 1", "0 < @", "1 <= @"]),
+        ("WinnowMark", &["j = 1 OR @ = 0"]),
+        ("WinnowLookup", &["@ = 1", "@ > 1", "@ >= 0", "0 > @"]),
+    ] {
+        for form in forms {
+            let test = form.replace('@', "(SELECT count(*) FROM b WHERE b.t = a.t)");
+            session.check(node, &format!("SELECT id FROM a WHERE {test}"));
+        }
+    }
+    session.check("WinnowLookup", "SELECT id FROM a WHERE (SELECT count(j) FROM b WHERE b.id = a.id) = 0");
 }

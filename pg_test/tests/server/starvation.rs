@@ -11,7 +11,7 @@ use crate::{TABLES, assert_nothing_is_left, kilobytes, lasting_segments, with_ta
 const OUT_OF_MEMORY: &str = "53200";
 
 /// Each node, with a direction and a query over tables that spill at the least `work_mem`.
-const OPERATORS: [(&str, &str, &str); 10] = [
+const OPERATORS: [(&str, &str, &str); 11] = [
     ("WinnowNotIn", "forward", "SELECT count(*) FROM l WHERE (t, j) NOT IN (SELECT t, j FROM r)"),
     ("WinnowNotIn", "forward", "SELECT max(id) FROM l WHERE id NOT IN (SELECT 2 * id FROM r)"),
     ("WinnowDedupSemi", "forward", "SELECT count(*) FROM l WHERE v IN (SELECT v FROM r)"),
@@ -22,6 +22,11 @@ const OPERATORS: [(&str, &str, &str); 10] = [
     ("WinnowIntersect", "auto", "SELECT count(*) FROM (SELECT id, j FROM l INTERSECT SELECT id, j FROM r) s"),
     ("WinnowExcept", "auto", "SELECT max(t) FROM (SELECT t, n FROM l EXCEPT ALL SELECT t, n FROM r) s"),
     ("WinnowHashJoin", "auto", "SELECT max(l.t || r.t) FROM l FULL JOIN r USING (k)"),
+    (
+        "WinnowLookup",
+        "auto",
+        "SELECT count(*) FROM l WHERE id < 9 AND (SELECT max(u::text) FROM r WHERE r.t = l.t) > ''",
+    ),
 ];
 
 /// Fails the first allocation of the statement, then the second, and so on until it makes no more.
@@ -55,7 +60,7 @@ fn starve_operators(settings: &str, prefix: &str, is_chosen: fn(usize) -> bool) 
     for (number, (node, direction, query)) in OPERATORS.into_iter().enumerate().filter(|&(number, _)| is_chosen(number))
     {
         // The allocations of a join in memory come before those of its spill, so most operators are run only one way.
-        let spills = number % 3 != 1;
+        let spills = number % 3 != 1 || node == "WinnowLookup";
         session.run(&format!("SET work_mem = '{}'; SET hash_mem_multiplier = 1", if spills { "64kB" } else { "64MB" }));
         let node = format!("{prefix}{node}");
         let plan = session.run(&format!("SET winnow.semi_direction = {direction}")).check(&node, query);

@@ -33,10 +33,10 @@ pub struct Shape {
     pub inner_is_unique: bool,
     /// Evaluating the outer side's keys could raise an error.
     pub outer_keys_can_fail: bool,
+    /// It has no keys, and its conditions could fail on a pair after the first match, where stock's loop stops.
+    pub loop_can_fail: bool,
     /// Reading outer rows that nobody has asked for could raise an error that stock would not.
     pub must_stream_outer: bool,
-    /// The join may run many times, where stock would read the subquery only once.
-    pub must_keep_inner: bool,
 }
 
 impl Shape {
@@ -44,7 +44,7 @@ impl Shape {
     pub fn can_hash_outer(&self) -> bool {
         let has_simple_nulls = self.null_aware_keys == 0 || (self.keys == 1 && !self.has_residual);
         // The outer keys would be computed first, and stock never computes them if the subquery is empty.
-        has_simple_nulls && !self.outer_keys_can_fail && !self.must_stream_outer && !self.must_keep_inner
+        has_simple_nulls && !self.outer_keys_can_fail && !self.must_stream_outer
     }
 }
 

@@ -6,7 +6,8 @@ use winnow_engine::join::{HeadStart, Keep, NullRule, Side};
 use super::clauses::JoinClauses;
 use super::shape::{INNER, JoinType, OUTER, Proposal, Shape};
 use super::{JoinSpec, estimate, propose};
-use crate::analysis::failure::can_fail;
+use crate::analysis::estimates::stock_would_hash;
+use crate::analysis::failure::{can_fail, can_fail_outside};
 use crate::analysis::hazards::{
     Hazards, ReadAhead, hides_field_names, merges_into_view, reads_foreign_table, row_bound_may_change,
 };
@@ -15,9 +16,8 @@ use crate::build_probe::cost::{self, Work};
 use crate::build_probe::{Candidate, Exprs, KeySpec, Spec, scan_tuple};
 use crate::expr::equality::KeyEncoding;
 use crate::node::path::{Children, Offers, Template, retain_paths};
-use crate::pg::{JoinCall, List, Pg, Tree, compat, settings, sys};
+use crate::pg::{JoinCall, List, Pg, compat, settings, sys};
 use crate::rewrite::marker::{self, Origin, Rewrite, marker_of};
-use crate::rewrite::protection::{protects_a_condition, stock_would_hash};
 
 /// The factor by which a row estimate must be too low for that to matter.
 const GROSS_ERROR: f64 = 10.0;
@@ -115,7 +115,16 @@ impl<'a> Site<'a> {
         let is_unhashable = |reason| reason == Reason::NoEquality && clauses.has_unhashable_equality;
         let proposals = proposals.map_err(|reason| if is_unhashable(reason) { Reason::Unhashable } else { reason })?;
         if let Some((number, origin)) = self.marker {
-            require(!self.differs_from_stock(origin, &shape, &clauses), Reason::CouldFail)?;
+            // Stock drops a sublink that nothing reads, and does not even check its privileges.
+            require(
+                self.join_type != JoinType::Mark || shape.returns_inner_columns || !clauses.filter.is_empty(),
+                Reason::Complex,
+            )?;
+            // A table that has spilled is built again for each run.
+            require(
+                !hazards.is_rerun || !stock_would_hash(self.sides[INNER]) || settings::is_forced(),
+                Reason::HashedOnce,
+            )?;
             let may_vary = origin.runs_twice && self.sides[INNER].subroot().is_some_and(reads_foreign_table);
             require(!may_vary, Reason::MayVary)?;
             marker::note_offered(root, number, extra.sjinfo(), self.sides[INNER].rows());
@@ -144,21 +153,6 @@ impl<'a> Site<'a> {
 
     fn may_be_parallel(&self) -> bool {
         self.joined.consider_parallel() && !row_bound_may_change(self.root)
-    }
-
-    /// Whether a rewritten sublink could raise an error that stock's would not. Views are open to us only now.
-    fn differs_from_stock(&self, origin: Origin, shape: &Shape, clauses: &JoinClauses<'a>) -> bool {
-        let inner = self.sides[INNER];
-        // Stock drops a sublink that nothing reads, and does not even check its privileges.
-        let is_unread = self.join_type == JoinType::Mark && !shape.returns_inner_columns && clauses.filter.is_empty();
-        let subquery = inner.subroot().and_then(|level| level.parse().tree());
-        let mut evaluated =
-            clauses.keys.iter().flat_map(|key| key.exprs).chain(clauses.residual.iter().copied()).chain(subquery);
-        is_unread
-            || (origin.is_conditional && evaluated.any(can_fail))
-            || (origin.may_be_hashed_filter
-                && stock_would_hash(inner)
-                && protects_a_condition(self.root, self.extra.sjinfo()))
     }
 
     /// The planner loops over rows that it takes to be few. Making such a join cheap would draw it to do this one first.
@@ -231,6 +225,13 @@ impl<'a> Site<'a> {
             _ => sys::pull_varnos(Some(self.root), Some(column)).overlaps(inner),
         };
         let returns_inner_columns = self.joined.reltarget().exprs().iter().any(is_inner);
+        let restrictions = self.sides[INNER].baserestrictinfo().iter().map(|condition| condition.clause());
+        let mut inner_conditions = clauses.residual.iter().copied().chain(restrictions);
+        // In `b.k > a.k * 2`, the product is the same for each inner row.
+        let fails_by_inner_row = |clause: Pg<'a, Node>| {
+            let operands = clause.cast::<pg_sys::OpExpr>().into_iter().flat_map(|operation| operation.args().iter());
+            can_fail_outside(clause, &Vec::from_iter(operands.filter(|&operand| !is_inner(operand))))
+        };
         Shape {
             join_type: self.join_type,
             is_rewritten: self.marker.is_some(),
@@ -240,11 +241,8 @@ impl<'a> Site<'a> {
             returns_inner_columns,
             inner_is_unique: self.extra.inner_unique(),
             outer_keys_can_fail: clauses.keys.iter().any(|key| can_fail(key.exprs[OUTER])),
+            loop_can_fail: clauses.keys.is_empty() && inner_conditions.any(fails_by_inner_row),
             must_stream_outer: hazards.read_ahead == ReadAhead::Never,
-            must_keep_inner: self.marker.is_some()
-                && hazards.is_rerun
-                && stock_would_hash(self.sides[INNER])
-                && settings::SEMI_DIRECTION.get() != settings::Direction::Reverse,
         }
     }
 

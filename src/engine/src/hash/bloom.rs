@@ -47,6 +47,31 @@ impl BloomBuilder {
     }
 }
 
+/// A filter of 32-bit hashes that is asked while it grows, one hash at a time.
+pub struct GrowingBloom(BloomBuilder);
+
+impl GrowingBloom {
+    pub fn new(cx: &Context, words: usize) -> Self {
+        Self(BloomBuilder::new(cx, words))
+    }
+
+    /// The word's index and its bits.
+    fn place(&self, hash: u32) -> (usize, u64) {
+        let wide = u64::from(hash).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        (((u64::from(hash) * self.0.0.len() as u64) >> 32) as usize, bits_of(wide))
+    }
+
+    pub fn insert(&mut self, hash: u32) {
+        let (word, bits) = self.place(hash);
+        self.0.0[word] |= bits;
+    }
+
+    pub fn may_have(&self, hash: u32) -> bool {
+        let (word, bits) = self.place(hash);
+        !self.0.0[word] & bits == 0
+    }
+}
+
 /// A complete filter: it holds every key that it will ever hold.
 #[derive(Clone, Copy)]
 pub struct BloomFilter {

@@ -12,7 +12,7 @@ mod table;
 mod trial;
 
 pub(crate) use bitmap::{Bitmap, BitmapBuilder, Range};
-pub(crate) use bloom::{BloomBuilder, BloomFilter, BloomOnTrial};
+pub(crate) use bloom::{BloomBuilder, BloomFilter, BloomOnTrial, GrowingBloom};
 pub(crate) use chained::ChainedIndex;
 pub(crate) use distinct::DistinctRows;
 pub(crate) use extent::{Extent, MAX_AXES, SharedExtent};

@@ -65,7 +65,7 @@ impl Reader {
     pub fn read(&mut self, env: &mut Env, batch: &mut Batch, runtime_filter: Option<&mut dyn RuntimeFilter>) -> bool {
         env.check_interrupts();
         self.is_open = self.is_open && env.inputs.read(self.input, batch, self.limit, runtime_filter);
-        self.limit = (self.limit * 2).min(env.budget.batch_rows);
+        self.limit = (self.limit * 2).max(FIRST_BATCH_ROWS).min(env.budget.batch_rows);
         if self.is_open {
             env.count(self.counter(), batch.len);
         }

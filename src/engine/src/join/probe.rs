@@ -84,8 +84,12 @@ impl Prober {
         })
     }
 
+    /// Reads one row, as PostgreSQL does to see whether it needs a table at all. The next could raise an error.
     pub fn peek(env: &mut Env) -> Box<Self> {
         let mut prober = Self::new(env, 1);
+        if !env.plan.peeks_for_null {
+            prober.reader.start_with(1);
+        }
         // SAFETY: there is no `built`.
         if unsafe { prober.read(env, None) } {
             prober.state = BatchState::Peeked;

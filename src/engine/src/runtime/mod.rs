@@ -15,7 +15,7 @@ pub(crate) use barrier::Barrier;
 pub(crate) use budget::{Budget, MAX_SLAB_WORDS};
 pub(crate) use context::{Context, Participant};
 pub use host::{Files, Host, Memory, Signals, Slab};
-pub(crate) use memory::{Reservation, ReservedWords};
+pub(crate) use memory::{MemoryAccount, Reservation, ReservedWords};
 pub(crate) use shared_word::SharedWord;
 pub(crate) use stats::COUNTERS;
 pub use stats::{Counter, Stats};

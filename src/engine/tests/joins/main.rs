@@ -4,6 +4,7 @@
 
 mod cases;
 mod host;
+mod lookups;
 mod meter;
 mod model;
 mod properties;

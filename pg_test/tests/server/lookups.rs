@@ -1,0 +1,186 @@
+//! Subqueries that are served in place.
+
+use winnow_test::{PARALLEL, SERIAL, Session};
+
+use crate::{server, with_tables};
+
+const NODE: &str = "WinnowLookup";
+const NO_JOINS: &str = "SET winnow.enable_not_in = off; SET winnow.enable_semi_join = off";
+
+#[test]
+fn any_and_all_follow_three_valued_logic() {
+    let server = server("");
+    let mut session = server.connect();
+    session.run(NO_JOINS).run(
+        "CREATE TABLE t AS SELECT x, y FROM unnest('{1, 2, 3, NULL}'::int[]) x, unnest('{1, 2, NULL}'::int8[]) y;
+         CREATE TABLE s (x int8, y int)",
+    );
+    for rows in ["", "(2, 1)", "(NULL, NULL)", "(NULL, 1), (2, 2), (2, NULL), (1, 2)", "(3, 1), (1, NULL), (3, 1)"] {
+        session.run("TRUNCATE s");
+        if !rows.is_empty() {
+            session.run(&format!("INSERT INTO s VALUES {rows}"));
+        }
+        for operator in ["IN", "NOT IN", "<> ALL", "> ALL", "<= ALL", "< ANY", ">= ANY"] {
+            let columns: &[&str] =
+                if operator.ends_with("IN") || operator == "<> ALL" { &["x", "x, y"] } else { &["x"] };
+            for test in columns.iter().map(|columns| format!("({columns}) {operator} (SELECT {columns} FROM s)")) {
+                session.check(NODE, &format!("SELECT *, {test} FROM t"));
+                session.check(NODE, &format!("SELECT * FROM t WHERE y = 2 OR {test}"));
+            }
+        }
+    }
+}
+
+#[test]
+fn a_subquery_is_served_wherever_it_stands() {
+    let (_server, mut session) = with_tables();
+    session.run(NO_JOINS).run(
+        "DELETE FROM a WHERE id > 60; CREATE TABLE guarded AS TABLE a; CREATE ROLE reader; GRANT ALL ON a, b, guarded TO reader;
+         ALTER TABLE guarded ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON guarded USING (t IN (SELECT t FROM b));
+         CREATE FUNCTION unmatched() RETURNS SETOF a LANGUAGE sql STABLE AS 'SELECT * FROM a WHERE u NOT IN (SELECT u FROM b)';
+         CREATE TABLE p (LIKE a) PARTITION BY HASH (id); CREATE TABLE p0 PARTITION OF p FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+         CREATE TABLE p1 PARTITION OF p FOR VALUES WITH (MODULUS 2, REMAINDER 1); INSERT INTO p TABLE a; GRANT ALL ON p TO reader;
+         SET ROLE reader",
+    );
+    for query in [
+        "SELECT id FROM guarded",
+        "SELECT id FROM unmatched()",
+        "SELECT id FROM p WHERE n + 1 NOT IN (SELECT n FROM b)",
+        "SELECT j FROM a GROUP BY j HAVING max(k) IN (SELECT k FROM b) OR min(v) > ALL (SELECT v FROM b WHERE id < 4)",
+        "SELECT id, rank() OVER (ORDER BY id) * 9 <> ALL (SELECT id * 2 FROM b) FROM a",
+        "SELECT id FROM (SELECT id FROM a UNION ALL SELECT id / 2 FROM a) s WHERE 90 / (id + 1) <> ALL (SELECT 3 * id FROM b)",
+        "SELECT id, (SELECT count(*) FROM b WHERE b.t = a.t AND b.id > a.id) FROM a",
+        "SELECT id, (SELECT array_agg(b.id) FROM b WHERE b.j = a.j AND b.id % 500 = a.id) FROM a",
+        "SELECT a.id, s.* FROM a, LATERAL (SELECT t, ctid FROM b WHERE b.j = a.j LIMIT 3) s",
+        "WITH c AS MATERIALIZED (TABLE b) SELECT (SELECT max(u::text) FROM c WHERE c.v = a.v) FROM a",
+        "SELECT (SELECT n FROM (SELECT n, id FROM b OFFSET 0) s WHERE s.id * 2 = a.id) FROM a",
+        "UPDATE a SET j = (SELECT max(j) FROM b WHERE b.u = a.u) RETURNING j, t IN (SELECT t FROM b)",
+        "MERGE INTO a USING guarded g ON a.id = g.id WHEN MATCHED AND a.k NOT IN (SELECT k FROM b) THEN DELETE",
+    ] {
+        session.in_every_setting(|session, _, _| drop(session.check(NODE, query)));
+    }
+}
+
+/// The analysed lookup of a statement in `auto`.
+fn lookup_of(session: &mut Session, query: &str) -> serde_json::Value {
+    session.explain("auto", "ANALYZE", query).node(NODE).clone()
+}
+
+#[test]
+fn the_table_is_built_once_the_loops_have_paid_for_it() {
+    let (_server, mut session) = with_tables();
+    let query = |rows: u32| format!("SELECT (SELECT count(*) FROM b WHERE b.t = a.t) FROM a WHERE id <= {rows}");
+    for (rows, loops, builds, stored) in [(1, 1, 0, 0), (2, 2, 0, 0), (3, 2, 1, 16000), (5000, 2, 1, 16000)] {
+        let node = lookup_of(session.run(SERIAL), &query(rows));
+        assert_eq!([&node["Loops Before Build"], &node["Builds"], &node["Build Rows"]], [loops, builds, stored]);
+        assert_eq!(
+            node["Hits"].as_u64().zip(node["Misses"].as_u64()).map(|(hits, misses)| hits + misses),
+            Some(u64::from(rows) - loops)
+        );
+    }
+    assert!(session.run("SET winnow.enable_lookup = off").explain("auto", "COSTS", &query(9)).names().is_empty());
+}
+
+#[test]
+fn only_as_much_is_stored_as_stock_would_have_read() {
+    let (_server, mut session) = with_tables();
+    session.run(SERIAL).run(NO_JOINS).run("UPDATE b SET t = 'w' || id; UPDATE b SET t = 'bad' WHERE id = 900; CREATE TABLE c AS TABLE b ORDER BY id; ANALYZE");
+    for test in [
+        "id <> ALL (SELECT substr(t, 2)::int FROM c)",
+        "EXISTS (SELECT FROM c WHERE substr(t, 2)::int = a.id OFFSET 0)",
+        "j = 99 OR id < ANY (SELECT substr(t, 2)::int + 1 FROM c)",
+        "id > 0 OR id / 0 <> ALL (SELECT id FROM c)",
+        "id / 0 <> ALL (SELECT id FROM c WHERE id < 0)",
+    ] {
+        let query = |rows: u32| format!("SELECT count(*) FROM a WHERE id < {rows} AND ({test})");
+        let stock = session.answer_in("off", &query(900));
+        assert!(stock.code() == "00000" && session.answer_in("auto", &query(900)) == stock, "{test}");
+        assert!(lookup_of(&mut session, &query(900))["Build Rows"].as_u64() < Some(900), "{test}");
+        assert_eq!(session.answer_in("auto", &query(901)), session.answer_in("off", &query(901)), "{test}");
+    }
+}
+
+#[test]
+fn a_table_past_work_mem_is_built_once_and_works_in_workers() {
+    let (_server, mut session) = with_tables();
+    session.run(NO_JOINS).run("SET work_mem = '64kB'; SET hash_mem_multiplier = 1");
+    let query = "SELECT count(*) FROM a WHERE t NOT IN (SELECT t FROM b)";
+    let stock = session.answer_in("off", &format!("SET LOCAL work_mem = '64MB'; {query}"));
+    let node = lookup_of(session.run(SERIAL), query);
+    assert!(
+        node["Builds"] == 1 && node["Disk Used"].as_u64() > Some(0) && node["Peak Memory"].as_u64() <= Some(80),
+        "{node}"
+    );
+    assert_eq!(session.answer_in("auto", query), stock);
+    session.run(PARALLEL).run("SET parallel_leader_participation = off; SELECT winnow.reset_stats()");
+    assert_eq!(session.answer_in("auto", query), stock);
+    assert_eq!(session.value("SELECT executions FROM winnow.stats WHERE operator = 'WinnowLookup'"), "20000");
+}
+
+#[test]
+fn the_table_follows_a_parameter_of_the_child() {
+    let (_server, mut session) = with_tables();
+    let query = "SELECT g, (SELECT count(*) FROM a WHERE id < 50 AND id <> ALL (SELECT id FROM b WHERE id % 4 > g)) FROM generate_series(0, 3) g";
+    assert_eq!(session.run(NO_JOINS).check(NODE, query).count(NODE, "Builds"), 4);
+}
+
+#[test]
+fn a_volatile_function_runs_as_often_as_in_stock() {
+    let (_server, mut session) = with_tables();
+    session.run("CREATE SEQUENCE q");
+    for test in [
+        "nextval('q') <> ALL (SELECT id FROM b)",
+        "id <> ALL (SELECT nextval('q') FROM b)",
+        "(SELECT count(*) FROM b WHERE b.id = a.id AND nextval('q') > 0) > 0",
+        "(SELECT count(*) FROM (SELECT nextval('q') AS n FROM b) s WHERE n = a.id) > 0",
+    ] {
+        assert!(session.explain("force", "COSTS", &format!("SELECT FROM a WHERE {test}")).names().is_empty(), "{test}");
+    }
+}
+
+#[test]
+fn a_join_evaluates_nothing_on_a_row_that_stock_skips() {
+    let (_server, mut session) = with_tables();
+    session.run(SERIAL).run("UPDATE a SET t = CASE WHEN j IS NULL THEN 'bad' ELSE id::text END; CREATE TABLE c AS TABLE a ORDER BY id; ANALYZE");
+    for query in [
+        "SELECT count(*) FROM c JOIN b ON c.j = b.j AND c.t::int = b.id",
+        "SELECT count(*) FROM c JOIN b USING (id) WHERE c.t::int > 0 AND b.j + 1 = 99",
+    ] {
+        session.check("WinnowHashJoin", query);
+    }
+    let query = "SELECT count(*) FROM b WHERE id < 3 AND id <= ANY (SELECT t::int FROM c)";
+    assert_eq!([session.value(query), session.run("SET winnow.mode = force").value(query)], ["2", "2"]);
+}
+
+#[test]
+fn an_array_that_is_fixed_for_the_execution_is_hashed() {
+    let (_server, mut session) = with_tables();
+    session.run("DELETE FROM a WHERE id > 300; SET plan_cache_mode = force_generic_plan");
+    let mut check = |query: &str, is_hashed: bool| {
+        let stock = session.answer_in("off", query);
+        assert!(stock.code() == "00000" && session.answer_in("auto", query) == stock, "{query}");
+        assert_eq!(session.explain("auto", "COSTS", query).0.to_string().contains("cardinality"), is_hashed, "{query}");
+    };
+    for operator in ["= ANY", "<> ALL"] {
+        for (column, filter) in [("j", "j > 6"), ("j", "id < 99"), ("j", "id < 0"), ("t", "id < 60"), ("n", "id < 60")]
+        {
+            let test = format!("{column} {operator} (ARRAY(SELECT {column} FROM b WHERE {filter}))");
+            check(&format!("SELECT id FROM a WHERE {test}"), true);
+            check(&format!("SELECT id FROM a WHERE ({test}) IS NULL"), true);
+        }
+        check(
+            &format!(
+                "SELECT (SELECT count(*) FROM a WHERE id {operator} (ARRAY(SELECT id FROM b WHERE id < g))) FROM generate_series(20, 22) g"
+            ),
+            false,
+        );
+    }
+    session.run("PREPARE p(int[]) AS SELECT count(*) FROM a WHERE j <> ALL ($1)");
+    for array in
+        ["NULL", "'{}'", "'{1, 2}'", "'{1, 2, 2, 4, 5, 6, 7, 20, 21, 22}'", "'{1, 2, 2, 4, 5, 6, 7, 20, 21, NULL}'"]
+    {
+        let query = format!("EXECUTE p({array})");
+        assert_eq!(session.answer_in("auto", &query), session.answer_in("off", &query), "{array}");
+        assert!(session.explain("auto", "COSTS", &query).0.to_string().contains("cardinality"));
+    }
+}

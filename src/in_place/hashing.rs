@@ -1,0 +1,111 @@
+//! Hashing the keys of a lookup's rows, and the keys that it is asked for.
+
+use pgrx::pg_sys::{ExprContext, ExprState, Node, PlanState};
+use winnow_engine::rows::Batch;
+
+use super::Key;
+use crate::expr::datum::Type;
+use crate::expr::equality::KeyEncoding;
+use crate::expr::{scan_column, scan_columns};
+use crate::pg::error::{Guard, check_interrupts, guard};
+use crate::pg::executor::{Function, evaluate, in_context, reset, set_value};
+use crate::pg::{List, Pg, sys};
+
+/// What stands for the hash of keys of which one is NULL. No other keys have it.
+pub const NULL_HASH: u32 = 0;
+
+enum Value<'e> {
+    Column(usize),
+    /// With the columns that it reads.
+    Expr(Pg<'e, ExprState>, Vec<usize>, Type),
+}
+
+/// An expression of the node's scan tuple or of parameters, for one row at a time.
+pub struct RowExpr<'e>(Value<'e>);
+
+impl<'e> RowExpr<'e> {
+    /// # Safety
+    /// The expression must be from the node's plan.
+    pub unsafe fn new(node: Pg<'e, PlanState>, expr: Pg<'e, Node>) -> Self {
+        Self(expr.without_relabel().cast().and_then(scan_column).map(Value::Column).unwrap_or_else(|| {
+            // SAFETY: the caller vouches for it.
+            let state = unsafe { sys::ExecInitExpr(Some(expr), Some(node)) }.expect("an expression");
+            Value::Expr(state, scan_columns(expr), Type::of(expr.result_type()))
+        }))
+    }
+
+    /// `None` stands for NULL. The value may be in the context's per-tuple memory.
+    ///
+    /// # Safety
+    /// The row must hold live values of the scan tuple, the context have a slot for that, and see [`Guard`].
+    #[inline]
+    pub unsafe fn value(&self, guard: Guard, context: Pg<ExprContext>, batch: &Batch, row: usize) -> Option<u64> {
+        match self.0 {
+            Value::Column(column) => {
+                Some(batch.columns[column].words[row]).filter(|_| !batch.columns[column].nulls[row])
+            }
+            // SAFETY: the caller vouches for it.
+            Value::Expr(state, ref inputs, kind) => unsafe {
+                for (&position, column) in inputs.iter().map(|position| (position, &batch.columns[*position])) {
+                    set_value(context.ecxt_scantuple(), position, column.words[row], column.nulls[row]);
+                }
+                let (value, is_null) = evaluate(guard, state, context);
+                (!is_null).then(|| if kind.by_value { kind.word(value) } else { value.value() as u64 })
+            },
+        }
+    }
+}
+
+/// One side of the keys. An integer needs no hash function.
+pub struct Hasher<'e> {
+    keys: Vec<(RowExpr<'e>, Option<Function<'e>>)>,
+    context: Pg<'e, ExprContext>,
+}
+
+impl<'e> Hasher<'e> {
+    /// # Safety
+    /// The expressions must be from the node's plan, and the context be the lookup's own, with a scan slot.
+    pub unsafe fn new(
+        node: Pg<'e, PlanState>,
+        context: Pg<'e, ExprContext>,
+        keys: &[Key],
+        exprs: List<'e, Node>,
+        is_stored: bool,
+    ) -> Self {
+        // SAFETY: the caller vouches for it, and the current memory context lasts as long as the node.
+        let keys = keys.iter().zip(exprs.iter()).map(|(key, expr)| unsafe {
+            let is_integer = matches!(key.equality.encoding(), KeyEncoding::Integer(_));
+            (
+                RowExpr::new(node, expr),
+                (!is_integer).then(|| key.equality.prepare_hash(key.stored_is_left == is_stored)),
+            )
+        });
+        Self { keys: keys.collect(), context }
+    }
+
+    /// Gives `visit` the hash of each of the first `len` rows.
+    ///
+    /// # Safety
+    /// If the keys read the scan tuple, the rows must hold live values of it. `visit` must own nothing.
+    #[inline]
+    pub unsafe fn each(&mut self, batch: &Batch, len: usize, mut visit: impl FnMut(u32)) {
+        let Self { keys, context } = self;
+        // SAFETY: the caller vouches for it. A value is hashed before the next reset.
+        guard(|guard| unsafe {
+            in_context(context.ecxt_per_tuple_memory(), || {
+                for row in 0..len {
+                    check_interrupts();
+                    reset(guard, *context);
+                    let hash = keys.iter_mut().try_fold(0u64, |hash, (expr, function)| {
+                        let value = expr.value(guard, *context, batch, row)?;
+                        let own = function
+                            .as_mut()
+                            .map_or(value, |function| function.call(guard, [value]).unwrap_or(0) as u32 as u64);
+                        Some((hash.rotate_left(29) ^ own ^ own >> 32).wrapping_mul(0x9E37_79B9_7F4A_7C15))
+                    });
+                    visit(hash.map_or(NULL_HASH, |hash| ((hash >> 32) as u32).max(NULL_HASH + 1)));
+                }
+            });
+        });
+    }
+}

@@ -1,0 +1,62 @@
+//! Putting a lookup into a finished plan, and running it.
+//!
+//! A lookup returns a superset of the rows that matter to the current scan, in their order. Stock's own expression
+//! then decides on each: the scan's qual, which becomes the lookup's filter, or the SubPlan's `testexpr`. So an
+//! expression sees only rows that it would have seen in stock's plan.
+
+pub mod arrays;
+pub mod edit;
+mod execution;
+mod extreme;
+mod hashing;
+
+use pgrx::pg_sys::Oid;
+use serde::{Deserialize, Serialize};
+
+use crate::analysis::hazards::ReadAhead;
+use crate::expr::equality::Equality;
+pub use execution::Lookup;
+
+/// The indexes of the node's expression lists. Each has an entry for each key.
+pub const STORED_KEYS: usize = 0;
+pub const WANTED_KEYS: usize = 1;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Key {
+    pub equality: Equality,
+    /// The child's value is the operator's left argument.
+    pub stored_is_left: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Keys {
+    Equal(Vec<Key>),
+    /// One row decides `x > ALL (...)` and the like. This comparison holds if its left argument is the more decisive.
+    Extreme {
+        function: Oid,
+        collation: Oid,
+    },
+}
+
+/// For a lookup that is the plan of an ANY or ALL SubPlan.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Sublink {
+    /// A SubPlan that has set the keys has marked this parameter as changed. Any other gets all the rows.
+    pub param: i32,
+    /// The keys are all the columns that are compared.
+    pub keys_decide: bool,
+    /// A NULL result is told from a false one.
+    pub nulls_matter: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Spec {
+    pub keys: Keys,
+    /// `None` for a scan whose qual has the keys.
+    pub sublink: Option<Sublink>,
+    pub read_ahead: ReadAhead,
+    /// Computing a row's first key could fail, so a row is stored only once stock's expression has got past it.
+    pub key_can_fail: bool,
+    /// The table is built at the second scan, however little the first has cost.
+    pub is_forced: bool,
+}

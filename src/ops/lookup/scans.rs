@@ -1,0 +1,101 @@
+//! A scan that a loop repeats with another value in a qual: `(SELECT sum(x) FROM b WHERE b.k = a.k)`.
+
+use pgrx::pg_sys::{self, Agg, CteScan, Node, NodeTag, OpExpr, Plan, SubPlan, SubqueryScan, Var};
+
+use super::{Visit, is_target, is_tiny, read_ahead};
+use crate::analysis::plans::{Conduct, conduct_of, conduct_of_expr, exprs_of, hides_rows, params_in};
+use crate::expr::equality::Equality;
+use crate::in_place::Key;
+use crate::in_place::edit::{Caution, Editor, KeyExprs};
+use crate::pg::walk::{any_node, each_node};
+use crate::pg::{Pg, sys};
+
+pub fn may_serve(plan: Pg<Plan>) -> bool {
+    matches!(plan.tag(), NodeTag::T_SeqScan | NodeTag::T_CteScan | NodeTag::T_SubqueryScan)
+        && !plan.qual().is_empty()
+        && !plan.parallel_aware()
+        && !is_tiny(plan)
+}
+
+pub fn serve<'a>(editor: &mut Editor<'a>, visit: Visit<'a>) {
+    let statement = editor.statement;
+    // It may have become the child of a SubPlan's lookup.
+    let Some(scan) = visit.place.get().and_then(Pg::as_plan).filter(|&plan| may_serve(plan)) else { return };
+    let conduct = |tree: Pg<'a, Node>| conduct_of_expr(statement, tree, &visit.loop_params);
+    let quals: Vec<_> = scan.qual().iter().collect();
+    let kept =
+        quals.iter().take_while(|&&qual| params_in(qual).is_empty() && conduct(qual) == Conduct::Infallible).count();
+    // Any but the first of the other quals is evaluated only for some rows, so its keys must be harmless for all.
+    let is_harmless = |key: &KeyExprs<'a>, qual| {
+        [key.stored, key.wanted].map(conduct) == [Conduct::Infallible; 2]
+            && !(sys::contain_leaked_vars(qual) && hides_rows(statement))
+    };
+    let keys = quals.iter().enumerate().skip(kept).filter_map(|(index, &qual)| {
+        key_of(qual, &visit.loop_params).filter(|key| index == kept || is_harmless(key, qual))
+    });
+    let keys: Vec<KeyExprs> = keys.collect();
+    let source = match scan.tag() {
+        NodeTag::T_CteScan => statement.subplans().numbered(scan.to::<CteScan>().ctePlanId()),
+        NodeTag::T_SubqueryScan => Some(scan.to::<SubqueryScan>().subplan()),
+        _ => None,
+    };
+    let own_params = source.map_or(Vec::new(), |plan| plan.extParam().members());
+    // A table that is made again whenever its keys change would never be used.
+    let is_remade = keys.iter().any(|key| params_in(key.wanted).iter().any(|param| own_params.contains(param)));
+    let is_whole_row = |node: Pg<Node>| node.cast::<Var>().is_some_and(|var| var.varattno() == 0);
+    if keys.is_empty()
+        || is_remade
+        || (source.is_some() && !scan.initPlan().is_empty())
+        || is_target(statement, scan)
+        || exprs_of(scan).0.into_iter().any(|tree| any_node(tree, is_whole_row))
+        || quals.iter().any(|&qual| conduct(qual) > Conduct::Fallible)
+    {
+        return;
+    }
+    let below = source.map_or(Conduct::Infallible, |plan| conduct_of(statement, plan));
+    // A WITH query runs only once, whatever it reads.
+    if below <= if scan.is::<CteScan>() { Conduct::Unknown } else { Conduct::Fallible } {
+        let caution =
+            Caution { read_ahead: read_ahead(below), key_can_fail: conduct(keys[0].stored) != Conduct::Infallible };
+        let read = visit.parent.and_then(columns_read_by);
+        editor.serve_scan(
+            visit.place,
+            (kept, &keys),
+            |column| read.as_ref().is_none_or(|read| read.contains(&column)),
+            &own_params,
+            caution,
+        );
+    }
+}
+
+/// For `f(columns) = g(parameters)`, where a loop sets one of those.
+fn key_of<'a>(qual: Pg<'a, Node>, loop_params: &[i32]) -> Option<KeyExprs<'a>> {
+    let operation = qual.cast::<OpExpr>()?;
+    let [left, right] = operation.args().exactly().filter(|_| !any_node(qual, Pg::is::<SubPlan>))?;
+    let stored_is_left = params_in(left).is_empty();
+    let [stored, wanted] = if stored_is_left { [left, right] } else { [right, left] };
+    let is_key = params_in(stored).is_empty()
+        && params_in(wanted).iter().any(|param| loop_params.contains(param))
+        && any_node(stored, Pg::is::<Var>)
+        && !any_node(wanted, Pg::is::<Var>);
+    let equality = is_key
+        .then(|| Equality::of(operation.opno(), [left, right].map(Pg::result_type), operation.inputcollid()))??;
+    Some(KeyExprs { key: Key { equality, stored_is_left }, stored, wanted })
+}
+
+/// Below these nodes the planner lets a scan return every column of its table. They need not all be stored.
+fn columns_read_by(parent: Pg<Plan>) -> Option<Vec<i16>> {
+    let is_plain = |aggregate: Pg<Agg>| {
+        aggregate.aggstrategy() == pg_sys::AggStrategy::AGG_PLAIN && aggregate.groupingSets().is_empty()
+    };
+    let mut read = match parent.cast::<pg_sys::NestLoop>() {
+        Some(join) => join.nestParams().iter().map(|param| param.paramval().varattno()).collect(),
+        None if parent.cast().is_some_and(is_plain) => Vec::new(),
+        None => return None,
+    };
+    exprs_of(parent)
+        .0
+        .into_iter()
+        .for_each(|tree| each_node(tree, |node| read.extend(node.cast::<Var>().map(|var| var.varattno()))));
+    Some(read)
+}
