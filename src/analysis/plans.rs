@@ -16,11 +16,19 @@ pub fn exprs_of(plan: Pg<Plan>) -> (Vec<Pg<Node>>, bool) {
     use NodeTag::*;
     let own = match plan.tag() {
         T_SeqScan | T_CteScan | T_SubqueryScan | T_Append | T_MergeAppend | T_Material | T_Sort | T_IncrementalSort
-        | T_Unique | T_Group | T_Agg | T_SetOp | T_Hash | T_Gather | T_GatherMerge | T_Memoize | T_ProjectSet
-        | T_BitmapIndexScan | T_BitmapAnd | T_BitmapOr => Some(vec![]),
+        | T_Unique | T_Group | T_Agg | T_SetOp | T_Gather | T_GatherMerge | T_Memoize | T_ProjectSet | T_BitmapAnd
+        | T_BitmapOr => Some(vec![]),
         T_Result => Some(vec![plan.to::<pg_sys::Result>().resconstantqual()]),
-        T_IndexScan => Some(vec![plan.to::<pg_sys::IndexScan>().indexqualorig().tree()]),
-        T_IndexOnlyScan => Some(vec![plan.to::<pg_sys::IndexOnlyScan>().recheckqual().tree()]),
+        T_Hash => Some(vec![plan.to::<pg_sys::Hash>().hashkeys().tree()]),
+        T_IndexScan => {
+            let scan = plan.to::<pg_sys::IndexScan>();
+            Some(vec![scan.indexqual().tree(), scan.indexqualorig().tree()])
+        }
+        T_IndexOnlyScan => {
+            let scan = plan.to::<pg_sys::IndexOnlyScan>();
+            Some(vec![scan.indexqual().tree(), scan.recheckqual().tree()])
+        }
+        T_BitmapIndexScan => Some(vec![plan.to::<pg_sys::BitmapIndexScan>().indexqual().tree()]),
         T_BitmapHeapScan => Some(vec![plan.to::<pg_sys::BitmapHeapScan>().bitmapqualorig().tree()]),
         T_FunctionScan => Some(vec![plan.to::<pg_sys::FunctionScan>().functions().tree()]),
         T_ValuesScan => Some(vec![plan.to::<pg_sys::ValuesScan>().values_lists().tree()]),
@@ -28,6 +36,7 @@ pub fn exprs_of(plan: Pg<Plan>) -> (Vec<Pg<Node>>, bool) {
         T_HashJoin => Some(vec![
             plan.to::<pg_sys::HashJoin>().joinqual().tree(),
             plan.to::<pg_sys::HashJoin>().hashclauses().tree(),
+            plan.to::<pg_sys::HashJoin>().hashkeys().tree(),
         ]),
         T_MergeJoin => Some(vec![
             plan.to::<pg_sys::MergeJoin>().joinqual().tree(),

@@ -4,9 +4,14 @@ use pgrx::pg_sys::{self, InvalidOid, Oid};
 
 use crate::pg::{compat, sys};
 
-/// For an operator such as `>`, whose right argument has this type: the function that says whether one value of the
+/// For an operator such as `>`, whose right argument has this type and collation: the function that says whether one value of the
 /// type lies further than another to the side where the operator is false, or else to the side where it is true.
-pub fn further_than(operator: Oid, kind: Oid, towards_false: bool) -> Option<Oid> {
+pub fn further_than(operator: Oid, (kind, collation): (Oid, Oid), towards_false: bool) -> Option<Oid> {
+    // `timestamptz > timestamp` depends on the time zone, and disagrees with the order of timestamps where clocks jump.
+    let is_immutable = sys::func_volatile(sys::get_opcode(operator)) as u8 == pg_sys::PROVOLATILE_IMMUTABLE;
+    if !is_immutable || (collation == InvalidOid && sys::type_is_collatable(kind)) {
+        return None;
+    }
     let wanted = pg_sys::TYPECACHE_BTREE_OPFAMILY | pg_sys::TYPECACHE_LT_OPR | pg_sys::TYPECACHE_GT_OPR;
     // SAFETY: an entry of the type cache is never freed.
     let order = unsafe { *sys::lookup_type_cache(kind, wanted as i32) };

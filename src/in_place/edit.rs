@@ -186,6 +186,10 @@ impl<'a> Editor<'a> {
             let lookup = self.lookup(top, child, columns, (spec, [stored, wanted]));
             set!(**lookup, targetlist: entries(outputs.enumerate().map(|(position, output)| reference(position, output))).raw());
             set!(self.statement, paramExecTypes: types.raw());
+            if top.tag() == NodeTag::T_Material {
+                // No later edit may reach the child through the node that is gone.
+                set!(top, lefttree: null_mut());
+            }
             place.set(lookup);
         }
         Passing { wanted, first_param }

@@ -59,6 +59,7 @@ nodes! {
     ModifyTable = T_ModifyTable: Plan, Result = T_Result: Plan, Scan: Plan, CustomScan = T_CustomScan: Scan,
     SubqueryScan = T_SubqueryScan: Scan, BitmapHeapScan = T_BitmapHeapScan: Scan, CteScan = T_CteScan: Scan,
     FunctionScan = T_FunctionScan: Scan, IndexOnlyScan = T_IndexOnlyScan: Scan, IndexScan = T_IndexScan: Scan,
+    BitmapIndexScan = T_BitmapIndexScan: Scan, Hash = T_Hash: Plan,
     ValuesScan = T_ValuesScan: Scan, Limit = T_Limit: Plan, Join: Plan, HashJoin = T_HashJoin: Join,
     MergeJoin = T_MergeJoin: Join, NestLoop = T_NestLoop: Join, PlannedStmt,
 
@@ -199,9 +200,11 @@ fields! {
         custom_scan_tlist: List<'a, TargetEntry>, methods: *const CustomScanMethods,
     }
     FunctionScan { functions: List<'a, Node> }
-    HashJoin { hashclauses: List<'a, Node> }
-    IndexOnlyScan { recheckqual: List<'a, Node> }
-    IndexScan { indexqualorig: List<'a, Node> }
+    HashJoin { hashclauses: List<'a, Node>, hashkeys: List<'a, Node> }
+    IndexOnlyScan { indexqual: List<'a, Node>, recheckqual: List<'a, Node> }
+    BitmapIndexScan { indexqual: List<'a, Node> }
+    Hash { hashkeys: List<'a, Node> }
+    IndexScan { indexqual: List<'a, Node>, indexqualorig: List<'a, Node> }
     Join { joinqual: List<'a, Node> }
     Limit { limitOffset: Maybe<'a, Node>, limitCount: Maybe<'a, Node> }
     MergeAppend { mergeplans: List<'a, Plan> }

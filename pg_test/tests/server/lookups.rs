@@ -54,6 +54,8 @@ fn a_subquery_is_served_wherever_it_stands() {
         "SELECT a.id, s.* FROM a, LATERAL (SELECT t, ctid FROM b WHERE b.j = a.j LIMIT 3) s",
         "WITH c AS MATERIALIZED (TABLE b) SELECT (SELECT max(u::text) FROM c WHERE c.v = a.v) FROM a",
         "SELECT (SELECT n FROM (SELECT n, id FROM b OFFSET 0) s WHERE s.id * 2 = a.id) FROM a",
+        "SELECT id, (SELECT count(*) FROM a z WHERE z.id <> ALL (SELECT id FROM b WHERE b.j = a.j)) FROM a",
+        "SELECT (SELECT count(*) FROM a z WHERE z.t > ALL (SELECT id::text FROM b WHERE b.j = a.j AND id < 99)) FROM a",
         "UPDATE a SET j = (SELECT max(j) FROM b WHERE b.u = a.u) RETURNING j, t IN (SELECT t FROM b)",
         "MERGE INTO a USING guarded g ON a.id = g.id WHEN MATCHED AND a.k NOT IN (SELECT k FROM b) THEN DELETE",
     ] {
@@ -175,6 +177,9 @@ fn an_array_that_is_fixed_for_the_execution_is_hashed() {
             false,
         );
     }
+    session
+        .run("CREATE INDEX ON a (id); ANALYZE a; PREPARE probe(int[]) AS SELECT FROM a WHERE id = 5 AND j = ANY ($1)");
+    assert!(!session.explain("auto", "COSTS", "EXECUTE probe('{1}')").0.to_string().contains("cardinality"));
     session.run("PREPARE p(int[]) AS SELECT count(*) FROM a WHERE j <> ALL ($1)");
     for array in
         ["NULL", "'{}'", "'{1, 2}'", "'{1, 2, 2, 4, 5, 6, 7, 20, 21, 22}'", "'{1, 2, 2, 4, 5, 6, 7, 20, 21, NULL}'"]
@@ -183,4 +188,38 @@ fn an_array_that_is_fixed_for_the_execution_is_hashed() {
         assert_eq!(session.answer_in("auto", &query), session.answer_in("off", &query), "{array}");
         assert!(session.explain("auto", "COSTS", &query).0.to_string().contains("cardinality"));
     }
+}
+
+#[test]
+fn an_extreme_value_is_kept_only_in_an_order_that_the_operator_shares() {
+    let server = server("");
+    let mut session = server.connect();
+    session.run(
+        r#"SET timezone = 'America/New_York';
+           CREATE TABLE s AS SELECT v::timestamp, v COLLATE "POSIX" AS t FROM unnest('{2024-03-10 03:00, 2024-03-10 02:30}'::text[]) v;
+           CREATE TABLE l AS SELECT timestamptz '2024-03-10 03:15' AS v, NULL::text COLLATE "C" AS t FROM generate_series(1, 4)"#,
+    );
+    for (column, value) in [("v", "f"), ("t", "none")] {
+        let query = format!(
+            "SELECT DISTINCT coalesce(left(({column} > ALL (SELECT {column} FROM s))::text, 1), 'none') FROM l"
+        );
+        assert_eq!(session.run("SET winnow.mode = force").value(&query), value);
+    }
+}
+
+#[test]
+fn any_expression_may_stand_beside_a_lookup() {
+    let (_server, mut session) = with_tables();
+    session.run(NO_JOINS).run("DELETE FROM a WHERE id > 60; CREATE INDEX ON b (id)");
+    let has_json = session.value("SELECT current_setting('server_version_num')::int >= 160000") == "t";
+    let left = if has_json { "json_object('a': id)::text" } else { "CASE j WHEN 1 THEN t END" };
+    session.check(NODE, &format!("SELECT {left} <> ALL (SELECT t FROM b) FROM a"));
+
+    let in_index_qual =
+        "SELECT (SELECT t FROM b WHERE b.id = (a.id * 2 <> ALL (SELECT z.id FROM b z))::int + a.id) FROM a";
+    assert!(session.check(NODE, in_index_qual).node(NODE)["Actual Rows"].as_f64().is_some_and(|rows| rows <= 1.0));
+
+    let field = "WITH w AS MATERIALIZED (SELECT j, ROW(id, t) r FROM b)
+                 SELECT (SELECT count(*) FROM w WHERE w.j = a.j AND (r).f1 > a.id) FROM a";
+    assert!(!session.explain("force", "VERBOSE", field).0.to_string().contains(NODE));
 }

@@ -2,8 +2,9 @@
 //!
 //! The server hashes only a constant array, and searches any other from its start for each row.
 
-use pgrx::pg_sys::{self, Node, Param, Plan, ScalarArrayOpExpr, SubLinkType};
+use pgrx::pg_sys::{self, Node, NodeTag, Param, Plan, ScalarArrayOpExpr, SubLinkType};
 
+use super::is_tiny;
 use crate::analysis::plans::exec_param;
 use crate::expr::datum::Type;
 use crate::expr::equality::Equality;
@@ -11,11 +12,20 @@ use crate::in_place::arrays::{Hashing, hash_arrays};
 use crate::pg::walk::any_node;
 use crate::pg::{Pg, sys};
 
+/// Hashing an array takes about as long as searching it this many times.
+const MIN_FILTERED_ROWS: f64 = 16.0;
+
 /// The parameters of the node's `ARRAY(subquery)`s that run only once.
 pub fn fixed_by<'a>(statement: Pg<'a, pg_sys::PlannedStmt>, plan: Pg<'a, Plan>) -> impl Iterator<Item = i32> {
     let runs_once = move |id: i32| statement.subplans().numbered(id).is_some_and(|plan| plan.extParam().is_empty());
     let arrays = plan.initPlan().iter().filter(|subplan| subplan.subLinkType() == SubLinkType::ARRAY_SUBLINK);
     arrays.filter(move |subplan| runs_once(subplan.plan_id())).flat_map(|subplan| subplan.setParam())
+}
+
+/// The array is hashed for each execution, which the filter of a probe for one row would not repay.
+pub fn filters_many_rows(plan: Pg<Plan>) -> bool {
+    let is_full_scan = matches!(plan.tag(), NodeTag::T_SeqScan | NodeTag::T_CteScan | NodeTag::T_FunctionScan);
+    plan.plan_rows() >= MIN_FILTERED_ROWS || (is_full_scan && !is_tiny(plan))
 }
 
 pub fn serve(scan: Pg<Plan>, fixed: &[i32]) {

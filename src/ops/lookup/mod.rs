@@ -87,7 +87,7 @@ impl Operator for Lookup {
                 pending.push(Visit { place: child, parent: Some(plan), loop_params });
             }
             fixed_arrays.extend(arrays::fixed_by(statement, plan));
-            if !plan.qual().is_empty() && !is_target(statement, plan) {
+            if (!loop_params.is_empty() || arrays::filters_many_rows(plan)) && !is_target(statement, plan) {
                 filters.push(plan);
             }
             if !loop_params.is_empty() && scans::may_serve(plan) {

@@ -42,12 +42,15 @@ pub fn serve<'a>(editor: &mut Editor<'a>, visit: Visit<'a>) {
     let own_params = source.map_or(Vec::new(), |plan| plan.extParam().members());
     // A table that is made again whenever its keys change would never be used.
     let is_remade = keys.iter().any(|key| params_in(key.wanted).iter().any(|param| own_params.contains(param)));
-    let is_whole_row = |node: Pg<Node>| node.cast::<Var>().is_some_and(|var| var.varattno() == 0);
+    // EXPLAIN cannot follow an anonymous record through a CustomScan.
+    let is_record = |node: Pg<Node>| {
+        node.cast::<Var>().is_some_and(|var| var.varattno() == 0 || var.vartype() == pg_sys::RECORDOID)
+    };
     if keys.is_empty()
         || is_remade
         || (source.is_some() && !scan.initPlan().is_empty())
         || is_target(statement, scan)
-        || exprs_of(scan).0.into_iter().any(|tree| any_node(tree, is_whole_row))
+        || exprs_of(scan).0.into_iter().any(|tree| any_node(tree, is_record))
         || quals.iter().any(|&qual| conduct(qual) > Conduct::Fallible)
     {
         return;

@@ -40,12 +40,8 @@ fn serve_copies<'a>(editor: &mut Editor<'a>, copies: &[Pg<'a, SubPlan>]) -> Opti
     let comparison = compare(statement, copies[0]).filter(|_| !is_tiny(child))?;
     let below = Some(conduct_of(statement, top)).filter(|&conduct| conduct < Conduct::Volatile)?;
     // Stock evaluates the left side only if the subquery has a row. So the lookup computes what could fail.
-    let is_passed = |node: Pg<Node>| {
-        let is_expr =
-            node.tag() != NodeTag::T_CaseWhen && !any_node(node, |part| part.tag() == NodeTag::T_CaseTestExpr);
-        is_of_outer_row(node)
-            || (is_expr && node.tag() != NodeTag::T_Const && params_in(node).is_empty() && !can_fail(node))
-    };
+    let is_passed =
+        |node: Pg<Node>| is_of_outer_row(node) || (stands_alone(node) && params_in(node).is_empty() && !can_fail(node));
     let nulls_matter =
         copies.iter().any(|subplan| !subplan.unknownEqFalse() || subplan.subLinkType() == SubLinkType::ALL_SUBLINK);
     let Comparison { keys, exprs, keys_decide, key_can_fail } = comparison;
@@ -72,6 +68,13 @@ fn serve_copies<'a>(editor: &mut Editor<'a>, copies: &[Pg<'a, SubPlan>]) -> Opti
 fn is_of_outer_row(node: Pg<Node>) -> bool {
     use NodeTag::*;
     matches!(node.tag(), T_Var | T_Aggref | T_WindowFunc | T_GroupingFunc) || compat::reads_write_state(node)
+}
+
+/// Whether the node has a value apart from its parent, unlike a WHEN clause or the RETURNING of a JSON constructor.
+fn stands_alone(node: Pg<Node>) -> bool {
+    use NodeTag::*;
+    matches!(node.tag(), T_FuncExpr | T_OpExpr | T_RelabelType | T_CoalesceExpr | T_FieldSelect | T_CaseExpr)
+        && !any_node(node, |part| part.tag() == T_CaseTestExpr)
 }
 
 fn compare<'a>(statement: Pg<'a, PlannedStmt>, subplan: Pg<'a, SubPlan>) -> Option<Comparison<'a>> {
@@ -121,7 +124,7 @@ fn compare<'a>(statement: Pg<'a, PlannedStmt>, subplan: Pg<'a, SubPlan>) -> Opti
     let (operation, [stored, _]) = split(test).filter(|_| columns.len() == 1)?;
     exec_param(stored.without_relabel())?;
     // `x > ALL (S)` fails first at the greatest value, and `x > ANY (S)` holds first at the least.
-    let function = ordering::further_than(operation.opno(), stored.result_type(), is_all)?;
+    let function = ordering::further_than(operation.opno(), (stored.result_type(), operation.inputcollid()), is_all)?;
     let keys = Keys::Extreme { function, collation: operation.inputcollid() };
     Some(Comparison { keys, exprs: Vec::new(), keys_decide: true, key_can_fail: false })
 }
