@@ -299,8 +299,7 @@ impl Writer<'_> {
         format!("{source} WHERE {other}{left} {} ({changing})", self.choices.pick(&["IN", "NOT IN"]))
     }
 
-    /// A sublink with an expression that fails on some rows, which stock may or may not reach. Stock runs each as a
-    /// SubPlan. In a join, the pairs that a condition sees differ among stock's own plans.
+    /// A sublink with an expression that fails on some rows, which stock may or may not reach.
     fn planted(&mut self) -> String {
         let (outer, inner) = (self.table(), self.table());
         let mut number = |alias: &str| {
@@ -313,7 +312,7 @@ impl Writer<'_> {
             format!("{x1} NOT IN (SELECT {y1} FROM {inner} y WHERE {filter})"),
             format!("{x1} <> ALL (SELECT {y1} FROM {inner} y WHERE {filter} AND {y2} > 1)"),
             format!("({x1}, {x2}) <> ALL (SELECT {y1}, {y2} FROM {inner} y WHERE {filter})"),
-            format!("({x1} < ANY (SELECT {y1} FROM {inner} y WHERE {filter})) IS TRUE"),
+            format!("{x1} < ANY (SELECT {y1} FROM {inner} y WHERE {filter})"),
             format!(
                 "(SELECT count(*) FROM {outer} z WHERE z.id < 9 AND z.i4 <> ALL (SELECT {y1} FROM {inner} y WHERE {filter})) > 3"
             ),

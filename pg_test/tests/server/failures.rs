@@ -55,7 +55,7 @@ const LONG_RUNNING: [&str; 9] = [
     "SELECT count(*) FROM a WHERE NOT EXISTS (SELECT FROM endless WHERE hashint8extended(x, 0) = k)",
     "SELECT count(*) FROM endless WHERE NOT EXISTS (SELECT FROM b WHERE k = x)",
     "SELECT count(*) FROM a WHERE NOT EXISTS (SELECT FROM b WHERE b.k = a.k AND sleepy(id))",
-    "SELECT count(*) FROM wide x WHERE NOT EXISTS (SELECT FROM wide y WHERE x.zero = y.zero AND x.id + 0 > y.id + 1000000)",
+    "SELECT count(*) FROM wide x WHERE NOT EXISTS (SELECT FROM wide y WHERE x.zero = y.zero AND (x.id | y.id) < 0)",
     "SELECT count(*) FROM wide x JOIN wide y USING (zero)",
     "SELECT count(*) FROM wide WHERE (c1, c2, c3, c4, c5, c6, c7, c8, c9, c10, c11, c12, c13, c14, id)
          NOT IN (SELECT c1, c2, c3, c4, c5, c6, c7, c8, c9, c10, c11, c12, c13, c14, nullif(~id, -2) FROM wide)",

@@ -59,3 +59,21 @@ fn a_filter_in_front_of_a_large_table_rejects_only_rows_without_a_match() {
         assert!(plan.count("WinnowDedupSemi", "Rows Rejected In Scan") > 200000);
     }
 }
+
+#[test]
+fn a_residual_meets_no_pair_past_stocks_first_match() {
+    let server = crate::server("");
+    let mut session = server.connect();
+    // Whichever end of a key's rows a join starts from, a match comes before the zero.
+    session.run(
+        "CREATE TABLE o AS SELECT i AS k, i % 2 + 1 AS x FROM generate_series(1, 40) i;
+         CREATE TABLE s AS SELECT k, d FROM unnest('{1, 0, 1}'::int[]) d, generate_series(1, 30) k; ANALYZE o, s",
+    );
+    for (not, count) in [("", "30"), ("NOT", "10")] {
+        let query =
+            format!("SELECT count(*) FROM o WHERE {not} EXISTS (SELECT FROM s WHERE s.k = o.k AND 9 / s.d > o.x)");
+        assert_eq!(session.run("SET winnow.mode = force").value(&query), count);
+        let plan = session.explain("force", "COSTS", &query).0.to_string();
+        assert!(!plan.contains("WinnowSemi") && !plan.contains("WinnowAnti"), "{plan}");
+    }
+}

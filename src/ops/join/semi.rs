@@ -32,7 +32,7 @@ pub fn propose(join: &Shape) -> Result<Vec<Proposal>, Reason> {
         _ => return Err(Reason::NotServed),
     };
     require_on(&ENABLE_SEMI_JOIN)?;
-    require(!join.loop_can_fail, Reason::CouldFail)?;
+    require(!join.can_fail_past_match, Reason::CouldFail)?;
     directions(
         (join.keys > 0).then(|| Proposal::new(forward.0, forward.1, INNER)),
         (!join.must_stream_outer).then(|| Proposal::new(reverse.0, reverse.1, OUTER)),

@@ -33,8 +33,8 @@ pub struct Shape {
     pub inner_is_unique: bool,
     /// Evaluating the outer side's keys could raise an error.
     pub outer_keys_can_fail: bool,
-    /// It has no keys, and its conditions could fail on a pair after the first match, where stock's loop stops.
-    pub loop_can_fail: bool,
+    /// Its conditions could fail on a pair that stock never tries, since it stops at a row's first match.
+    pub can_fail_past_match: bool,
     /// Reading outer rows that nobody has asked for could raise an error that stock would not.
     pub must_stream_outer: bool,
 }

@@ -226,7 +226,10 @@ impl<'a> Site<'a> {
         };
         let returns_inner_columns = self.joined.reltarget().exprs().iter().any(is_inner);
         let restrictions = self.sides[INNER].baserestrictinfo().iter().map(|condition| condition.clause());
-        let mut inner_conditions = clauses.residual.iter().copied().chain(restrictions);
+        // With keys, stock's hash join reads the whole inner side too, but tries a key's rows in another order.
+        let has_keys = !clauses.keys.is_empty();
+        let residual = clauses.residual.iter().copied().filter(|_| !(has_keys && self.extra.inner_unique()));
+        let mut inner_conditions = residual.chain(restrictions.filter(|_| !has_keys));
         // In `b.k > a.k * 2`, the product is the same for each inner row.
         let fails_by_inner_row = |clause: Pg<'a, Node>| {
             let operands = clause.cast::<pg_sys::OpExpr>().into_iter().flat_map(|operation| operation.args().iter());
@@ -241,7 +244,7 @@ impl<'a> Site<'a> {
             returns_inner_columns,
             inner_is_unique: self.extra.inner_unique(),
             outer_keys_can_fail: clauses.keys.iter().any(|key| can_fail(key.exprs[OUTER])),
-            loop_can_fail: clauses.keys.is_empty() && inner_conditions.any(fails_by_inner_row),
+            can_fail_past_match: inner_conditions.any(fails_by_inner_row),
             must_stream_outer: hazards.read_ahead == ReadAhead::Never,
         }
     }
