@@ -71,8 +71,12 @@ fn not_in_stays_within_the_budget() {
         "SELECT count(*) FROM big WHERE (t, j) NOT IN (SELECT t, j FROM big WHERE i > 100)",
         "100",
     );
-    let inflated = "SELECT count(*) FROM big WHERE i < 600 AND repeat(t, 1000) NOT IN (SELECT repeat(t, 1000) FROM big WHERE i < 500)";
-    assert_bounded(&server, "WinnowNotIn", inflated, "100");
+    let key = format!("t || '{}'", "x".repeat(224_000));
+    let inflated =
+        format!("SELECT count(*) FROM big WHERE i < 600 AND {key} NOT IN (SELECT {key} FROM big WHERE i < 500)");
+    assert_bounded(&server, "WinnowNotIn", &inflated, "100");
+    // `repeat` can fail, so this one is served in place.
+    assert_bounded(&server, "WinnowLookup", &inflated.replace(&key, "repeat(t, 1000)"), "100");
 }
 
 #[test]
@@ -85,7 +89,7 @@ fn except_all_of_wide_rows_stays_within_the_budget() {
 fn large_values_do_not_pile_up_in_a_batch() {
     let server = server("");
     server.connect().run("CREATE TABLE n AS SELECT generate_series(1, 6000) AS i; CREATE TABLE w AS SELECT repeat('x', 100000) AS t; ANALYZE");
-    let sudden = "repeat(i::text, CASE WHEN i BETWEEN 4000 AND 5000 THEN 20000 ELSE 1 END)";
+    let sudden = format!("i::text || CASE WHEN i BETWEEN 4000 AND 5000 THEN '{}' ELSE '' END", "x".repeat(80000));
     assert_bounded(
         &server,
         "WinnowNotIn",

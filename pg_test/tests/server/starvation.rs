@@ -13,7 +13,7 @@ const OUT_OF_MEMORY: &str = "53200";
 /// Each node, with a direction and a query over tables that spill at the least `work_mem`.
 const OPERATORS: [(&str, &str, &str); 11] = [
     ("WinnowNotIn", "forward", "SELECT count(*) FROM l WHERE (t, j) NOT IN (SELECT t, j FROM r)"),
-    ("WinnowNotIn", "forward", "SELECT max(id) FROM l WHERE id NOT IN (SELECT 2 * id FROM r)"),
+    ("WinnowNotIn", "forward", "SELECT max(id) FROM l WHERE id NOT IN (SELECT id << 1 FROM r)"),
     ("WinnowDedupSemi", "forward", "SELECT count(*) FROM l WHERE v IN (SELECT v FROM r)"),
     ("WinnowDedupSemiReverse", "reverse", "SELECT sum(id) FROM l WHERE n IN (SELECT n FROM r)"),
     ("WinnowAnti", "forward", "SELECT count(*) FROM l WHERE NOT EXISTS (SELECT FROM r WHERE r.u = l.u AND r.j > l.j)"),

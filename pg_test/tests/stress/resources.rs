@@ -48,7 +48,7 @@ fn memory_is_flat_over_many_executions_and_rescans() {
         "CREATE TABLE few AS SELECT id, t FROM a WHERE id < 40; SET winnow.mode = force; SET enable_material = off",
     );
     let small =
-        "SELECT count(*) AS c FROM (SELECT t FROM few WHERE id NOT IN (SELECT 2 * id FROM few) EXCEPT SELECT 'w1') s";
+        "SELECT count(*) AS c FROM (SELECT t FROM few WHERE id NOT IN (SELECT id << 1 FROM few) EXCEPT SELECT 'w1') s";
     let executions = format!("DO $$ BEGIN FOR i IN 1..50000 LOOP ASSERT ({small}) = 19; END LOOP; END $$");
     let rescans = |limit: &str| {
         format!(
