@@ -62,7 +62,8 @@ fn starve_operators(settings: &str, prefix: &str, is_chosen: fn(usize) -> bool) 
         // The allocations of a join in memory come before those of its spill, so most operators are run only one way.
         let spills = number % 3 != 1 || node == "WinnowLookup";
         session.run(&format!("SET work_mem = '{}'; SET hash_mem_multiplier = 1", if spills { "64kB" } else { "64MB" }));
-        let node = format!("{prefix}{node}");
+        // Each participant has a lookup of its own.
+        let node = format!("{}{node}", if node == "WinnowLookup" { "" } else { prefix });
         let plan = session.run(&format!("SET winnow.semi_direction = {direction}")).check(&node, query);
         assert_eq!(plan.count(&node, "Disk Used") > 0, spills, "{query}");
         fail_each_in_turn(&server, &mut session, query);
@@ -87,6 +88,20 @@ fn each_allocation_of_a_leader_can_fail() {
 fn each_allocation_of_a_worker_can_fail() {
     let alone = "SET max_parallel_workers_per_gather = 1; SET parallel_leader_participation = off";
     starve_operators(&format!("{PARALLEL}; {alone}; SET starve.workers = on"), "Parallel ", |number| number % 2 == 1);
+}
+
+#[test]
+fn each_allocation_of_a_lookup_in_a_worker_can_fail() {
+    let server = Server::start_starvable().expect("a server");
+    let mut session = server.connect();
+    session.run(
+        "CREATE TABLE r AS SELECT generate_series(1, 4500) AS id; ANALYZE r; SET work_mem = '64kB'; SET hash_mem_multiplier = 1;
+         SELECT set_config(name, 'on', false) FROM pg_settings WHERE name IN ('force_parallel_mode', 'debug_parallel_query');
+         SET starve.server = on; SET starve.workers = on; SET statement_timeout = '60s'",
+    );
+    let query = "SELECT count(*) FROM r l WHERE id < 4 AND -id <> ALL (SELECT 2 * id FROM r)";
+    session.check("WinnowLookup", query);
+    fail_each_in_turn(&server, &mut session, query);
 }
 
 #[test]
