@@ -96,6 +96,10 @@ fn polymorphic_key_functions_know_their_argument_types() {
 #[test]
 fn a_name_under_a_nondeterministic_collation_is_not_hashed() {
     let (_server, mut session) = with_tables();
+    // A server that was built without ICU has no such collation.
+    if session.value("SELECT count(*) FROM pg_collation WHERE collname = 'und-x-icu'") == "0" {
+        return;
+    }
     session.run(
         "CREATE COLLATION loose (provider = icu, locale = '@colStrength=secondary', deterministic = false);
          CREATE DOMAIN login AS name COLLATE loose; CREATE TYPE account AS (id int, login login); SET work_mem = '64kB'",
