@@ -221,6 +221,8 @@ fn is_total(function: Oid, call: Pg<Node>) -> bool {
     is_built_in(function)
         && match &*name {
             _ if widenings.contains(&function.to_u32()) || sums.contains(&function.to_u32()) => true,
+            "date" => function.to_u32() == pg_sys::F_DATE_TIMESTAMP,
+            "date_trunc" => call.cast().and_then(truncation_unit).is_some(),
             // The form with an encoding checks its input.
             "length" => arguments.len() == 1,
             name if DIVISIONS.contains(&name) => {
@@ -239,6 +241,16 @@ fn is_total(function: Oid, call: Pg<Node>) -> bool {
             }
             name => TOTAL.contains(&name) || COMPARED.iter().any(is_comparison),
         }
+}
+
+/// In microseconds, for `date_trunc('hour', timestamp)` and the like. A unit longer than a day can leave the type's range.
+pub fn truncation_unit(call: Pg<FuncExpr>) -> Option<i64> {
+    let is_truncation = call.funcid().to_u32() == pg_sys::F_DATE_TRUNC_TEXT_TIMESTAMP;
+    let unit = constant(call.args().first().filter(|_| is_truncation)?)?;
+    // SAFETY: the function's first argument is text.
+    let unit = unsafe { CStr::from_ptr(sys::text_to_cstring(unit.constvalue().cast_mut_ptr())) }.to_bytes();
+    let units = [("second", 1), ("minute", 60), ("hour", 3600), ("day", 86_400)];
+    units.iter().find(|(name, _)| unit.eq_ignore_ascii_case(name.as_bytes())).map(|(_, seconds)| seconds * 1_000_000)
 }
 
 /// Django writes `UPPER(x) LIKE UPPER('%a%')`.

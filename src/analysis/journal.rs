@@ -1,6 +1,6 @@
 //! The reasons behind the planner's choices. They are kept only while `winnow.explain` plans its statement.
 
-use std::ffi::c_char;
+use std::ffi::{CStr, c_char};
 
 use pgrx::pg_sys::{PlannedStmt, PlannerInfo, Query, RelOptInfo, SubLink};
 
@@ -8,7 +8,8 @@ use super::Reason;
 use crate::pg::walk::each_node;
 use crate::pg::{Pg, Scoped};
 
-/// Names a subquery by its query id, which is otherwise unused there and survives copying. Zero names none.
+/// Names a subquery by its query id, which is otherwise unused there and survives the planner's copies, as its
+/// address would not. Only `winnow.explain` assigns one. Zero names none.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Subject(pub usize);
 
@@ -50,6 +51,8 @@ pub struct Journal {
     pub offers: Vec<Offer>,
     /// The address of each plan that was made, with its topmost level.
     pub plans: Vec<(usize, *mut PlannerInfo)>,
+    /// The subplans that have become the input of a join, by number, with its name.
+    pub joined: Vec<(i32, &'static CStr)>,
     last_top_level: Option<*mut PlannerInfo>,
     is_open: bool,
     /// The address of the statement's text, by which the planner hook knows it.
@@ -103,6 +106,10 @@ pub fn note_offer(
         let offer = Offer { level: root.address(), members: relation.relids().members(), work: work(), costs };
         write(|journal| journal.offers.push(offer));
     }
+}
+
+pub fn note_joined(subplan: i32, name: &'static CStr) {
+    write(|journal| journal.joined.push((subplan, name)));
 }
 
 pub fn note_top_level(root: Pg<PlannerInfo>) {

@@ -9,6 +9,7 @@ pub mod planning;
 pub mod plans;
 mod reason;
 pub mod renaming;
+pub mod sites;
 pub mod tree;
 
 pub use reason::{Reason, require, require_on};

@@ -1,8 +1,8 @@
 //! The expressions of a finished plan, and what running it could do.
 
-use pgrx::pg_sys::{self, CteScan, CustomScan, Node, NodeTag, Param, Plan, PlannedStmt, SubPlan};
+use pgrx::pg_sys::{self, CteScan, CustomScan, ModifyTable, Node, NodeTag, Param, Plan, PlannedStmt, SubPlan, Var};
 
-use super::effects::has_side_effects;
+use super::effects::{changes_stored_rows, has_side_effects};
 use super::failure::can_fail_even_in_planning as can_fail;
 use super::tree;
 use crate::pg::walk::{any_node, each_node};
@@ -75,6 +75,15 @@ pub fn params_in<'a>(tree: impl Tree<'a>) -> Vec<i32> {
 
 pub fn exec_param(node: Pg<Node>) -> Option<i32> {
     node.cast::<Param>().filter(|param| param.paramkind() == pg_sys::ParamKind::PARAM_EXEC).map(|param| param.paramid())
+}
+
+/// The part for each column in the test of an ANY or an ALL.
+pub fn comparisons(test: Option<Pg<Node>>, is_all: bool) -> Vec<Pg<Node>> {
+    let connective = if is_all { pg_sys::BoolExprType::OR_EXPR } else { pg_sys::BoolExprType::AND_EXPR };
+    match test.and_then(Pg::cast::<pg_sys::BoolExpr>) {
+        Some(all) if all.boolop() == connective => all.args().iter().collect(),
+        _ => Vec::from_iter(test),
+    }
 }
 
 /// From the most harmless.
@@ -161,4 +170,23 @@ pub fn hides_rows(statement: Pg<PlannedStmt>) -> bool {
             || (is_change && entry.relkind() as u8 == pg_sys::RELKIND_VIEW)
             || has_policies(entry.relid())
     })
+}
+
+/// Whether EvalPlanQual may run part of the plan again.
+pub fn has_rechecks(statement: Pg<PlannedStmt>) -> bool {
+    let is_write =
+        |plan: Pg<Plan>| plan.cast().is_some_and(|write: Pg<ModifyTable>| changes_stored_rows(write.operation()));
+    !statement.rowMarks().is_empty()
+        || (!statement.resultRelations().is_empty() && tree::plans(statement).into_iter().any(is_write))
+}
+
+/// EXPLAIN cannot follow an anonymous record through a CustomScan.
+pub fn reads_record(plan: Pg<Plan>) -> bool {
+    let is_record = |var: Pg<Var>| var.varattno() == 0 || var.vartype() == pg_sys::RECORDOID;
+    exprs_of(plan).0.into_iter().any(|tree| any_node(tree, |node| node.cast().is_some_and(is_record)))
+}
+
+/// A subplan's plan, without the Materialize that stock puts on one that it does not hash.
+pub fn below_material(top: Pg<Plan>) -> Pg<Plan> {
+    top.lefttree().filter(|_| top.tag() == NodeTag::T_Material).unwrap_or(top)
 }

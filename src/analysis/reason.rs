@@ -20,6 +20,7 @@ pub enum Reason {
     TooDeep,
     TooMany,
     Indexed,
+    FirstRows,
     HashedOnce,
     RecordField,
     MergeIntoView,
@@ -71,7 +72,13 @@ impl Reason {
             Reason::TooMany => {
                 ("limit: more than 8 subqueries to join", "Each is served in place if stock would loop over it.")
             }
-            Reason::Indexed => ("stock answers it from an index", "That reads only the rows that are asked for."),
+            Reason::Indexed => {
+                ("an index answers the statement's subquery", "That reads only the rows that are asked for.")
+            }
+            Reason::FirstRows => (
+                "only the first rows may be wanted",
+                "A join pays off if all are read, which under a LIMIT, a cursor or a function they may not be.",
+            ),
             Reason::HashedOnce => {
                 ("stock hashes it once", "A join here could be run again for each recheck or outer row.")
             }

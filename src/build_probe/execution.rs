@@ -102,10 +102,7 @@ impl<'e> BuildProbe<'e> {
             }
             let mut words = vec![0; SharedState::words(&self.plan, 1)];
             let state = SharedState::at(words.as_mut_ptr(), &self.plan, 1);
-            let mut join = Join::new(&self.plan, state);
-            if let Some(head_start) = self.spec.head_start {
-                join = join.with_head_start(&self.plan, head_start);
-            }
+            let join = Join::new(&self.plan, state);
             Box::new(Run { join, host: Host::new(None), private: Some((state, words)) })
         }
     }

@@ -24,7 +24,8 @@ pub fn show_run(printer: &Printer, spec: &Spec, shape: KeyShape, stats: &Stats) 
     printer.text(c"Key Shape", name_of_shape(spec, shape, stats));
     printer.number(c"Build Rows", None, stats[Counter::BuildRows]);
     printer.number(c"Probe Rows", None, stats[Counter::ProbeRows]);
-    printer.count(c"Head Start Rows", stats[Counter::HeadStartRows]);
+    // Readers of the structured formats may expect this field.
+    printer.count(c"Head Start Rows", 0);
     printer.count(c"Rows With NULL Keys", stats[Counter::NullKeyRows]);
     printer.count(c"Rows Rejected In Scan", stats[Counter::RuntimeFilterRows]);
     kilobytes(c"Peak Memory", Counter::PeakBytes);

@@ -50,8 +50,6 @@ pub struct Inputs<'e> {
     /// It is reset for each row that an expression sees.
     expr_context: Pg<'e, ExprContext>,
     batch_size: BatchSize,
-    /// The parent is sure to want this many rows.
-    first_rows: usize,
     has_hidden_rows: bool,
 }
 
@@ -61,7 +59,7 @@ impl<'e> Inputs<'e> {
         let inputs = spec.input_children().enumerate().map(|(input, child)| {
             let child = state.custom_ps().get(child).expect("a child for each input");
             let read_ahead = if input == 0 { ReadAhead::Freely } else { spec.read_ahead };
-            // SAFETY: the layout was worked out from the children's target lists, and `restart` rescans both.
+            // SAFETY: the layout was worked out from the children's target lists, and `restart_from` rescans both.
             let source =
                 unsafe { scan::open(child, &layout.sides[input.min(1)].wanted, Access { read_ahead, open_own }) };
             Input { child, source, read_ahead, rows_read: 0, is_exhausted: false }
@@ -84,7 +82,6 @@ impl<'e> Inputs<'e> {
             confirmation: Confirmation::new(node, spec, layout),
             expr_context,
             batch_size: BatchSize::default(),
-            first_rows: spec.head_start.map_or(0, |head_start| head_start.rows),
             has_hidden_rows: hides_rows(estate.es_plannedstmt()),
         };
         this.fit_to(plan);
@@ -108,26 +105,22 @@ impl<'e> Inputs<'e> {
         }
     }
 
-    /// Makes the inputs from `first` on start again.
+    /// Makes the inputs from `first` on start again. A child with changed parameters rescans when it is next read.
     pub fn restart_from(&mut self, first: usize) {
-        (first..self.inputs.len()).for_each(|input| engine::Inputs::restart(self, input));
+        for (index, input) in self.inputs.iter_mut().enumerate().skip(first) {
+            self.sides[index.min(1)].postponed = 0..0;
+            input.source.rescan();
+            (input.rows_read, input.is_exhausted) = (0, false);
+            if !input.child.awaits_rescan() {
+                // SAFETY: the child is ours.
+                unsafe { sys::ExecReScan(input.child) };
+            }
+        }
     }
 }
 
 // SAFETY: a batch's values are in the side's arenas and context, which are reset only when that side is next read.
 unsafe impl engine::Inputs for Inputs<'_> {
-    /// A child with changed parameters rescans when it is next read.
-    fn restart(&mut self, input: usize) {
-        self.sides[input.min(1)].postponed = 0..0;
-        let input = &mut self.inputs[input];
-        input.source.rescan();
-        (input.rows_read, input.is_exhausted) = (0, false);
-        if !input.child.awaits_rescan() {
-            // SAFETY: the child is ours.
-            unsafe { sys::ExecReScan(input.child) };
-        }
-    }
-
     fn read(&mut self, input: usize, batch: &mut Batch, limit: usize, filter: Option<&mut dyn RuntimeFilter>) -> bool {
         let (side, input) = (&mut self.sides[input.min(1)], &mut self.inputs[input]);
         side.key_arena.reset();
@@ -147,10 +140,8 @@ unsafe impl engine::Inputs for Inputs<'_> {
             column.clear_nulls();
         }
         side.arena.reset();
-        let is_wanted = input.rows_read < self.first_rows;
         let allowed = match input.read_ahead {
             ReadAhead::Freely => limit,
-            ReadAhead::Modestly if is_wanted => self.first_rows - input.rows_read,
             ReadAhead::Modestly => input.rows_read / MODEST_SHARE + 1,
             ReadAhead::Never => 1,
         };
@@ -160,7 +151,7 @@ unsafe impl engine::Inputs for Inputs<'_> {
             scratch: side.context,
             limit: limit.min(allowed),
             bytes_left: self.batch_size.bytes,
-            is_eager: input.read_ahead != ReadAhead::Freely && !is_wanted,
+            is_eager: input.read_ahead != ReadAhead::Freely,
             filter: filter.map(|filter| filter as _),
             rejected: 0,
             has_hidden_rows: self.has_hidden_rows,

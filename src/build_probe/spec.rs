@@ -2,7 +2,7 @@
 
 use pgrx::pg_sys::{CustomScan, Node};
 use serde::{Deserialize, Serialize};
-use winnow_engine::join::{HeadStart, Kind, NullRule};
+use winnow_engine::join::{Kind, NullRule};
 
 use crate::analysis::hazards::ReadAhead;
 use crate::expr::equality::{Equality, KeyEncoding};
@@ -29,7 +29,6 @@ pub struct Spec {
     pub partial: Vec<bool>,
     /// For the probe inputs.
     pub read_ahead: ReadAhead,
-    pub head_start: Option<HeadStart>,
     /// The build side has no row marks, so EvalPlanQual reads the same rows from it for each recheck.
     pub build_outlives_rechecks: bool,
 }
@@ -43,7 +42,6 @@ impl Spec {
             smaller_child: None,
             partial: Vec::new(),
             read_ahead: ReadAhead::Freely,
-            head_start: None,
             build_outlives_rechecks: false,
         }
     }

@@ -1,12 +1,14 @@
-//! Integer expressions that run on whole columns.
+//! Expressions of integers and timestamps that run on whole columns.
 
 use std::borrow::Cow;
 
 use pgrx::pg_sys::{self, Const, FuncExpr, Node, Oid, OpExpr};
 use winnow_engine::rows::Column;
 
+use super::condition::MICROSECONDS_A_DAY;
 use super::datum::Type;
 use super::{Columns, Numbering};
+use crate::analysis::failure::truncation_unit;
 use crate::pg::Pg;
 use crate::pg::error::guard;
 use crate::pg::executor::Function;
@@ -21,6 +23,10 @@ enum Operation {
     Add,
     Subtract,
     Multiply,
+    /// A timestamp, down to a multiple of the right operand.
+    Truncate,
+    /// A timestamp, as a count of the right operand.
+    Date,
 }
 
 impl Operation {
@@ -68,20 +74,25 @@ impl Expression {
                 Type { len: constant.constlen() as i16, by_value: true }.word(constant.constvalue()) as i64,
             ));
         }
-        if let Some(cast) = expr.cast::<FuncExpr>() {
-            let is_widening = WIDENINGS.contains(&cast.funcid().to_u32());
-            return Self::nested(cast.args().iter().next().filter(|_| is_widening)?, column_of, depth);
-        }
-        let call = expr.cast::<OpExpr>()?;
-        let operation = Operation::of(call.opfuncid())?;
-        let [left, right] = call.args().exactly::<2>()?.map(|operand| Self::nested(operand, column_of, depth));
-        Some(Self::Binary(Box::new(Binary {
-            operation,
-            function: call.opfuncid(),
-            result_bytes: Type::of(call.opresulttype()).len,
-            operands: [left?, right?],
-            result: Column::default(),
-        })))
+        let mut operand = |operand| Self::nested(operand, column_of, depth);
+        let (operation, function, operands) = match expr.cast::<FuncExpr>() {
+            Some(call) => {
+                let (function, last) = (call.funcid(), call.args().iter().next_back()?);
+                let (operation, unit) = match function.to_u32() {
+                    cast if WIDENINGS.contains(&cast) => return operand(last),
+                    pg_sys::F_DATE_TIMESTAMP => (Operation::Date, MICROSECONDS_A_DAY),
+                    _ => (Operation::Truncate, truncation_unit(call)?),
+                };
+                (operation, function, [operand(last)?, Self::Constant(unit)])
+            }
+            None => {
+                let call = expr.cast::<OpExpr>()?;
+                let (operation, [left, right]) = (Operation::of(call.opfuncid())?, call.args().exactly::<2>()?);
+                (operation, call.opfuncid(), [operand(left)?, operand(right)?])
+            }
+        };
+        let result_bytes = Type::of(expr.result_type()).len;
+        Some(Self::Binary(Box::new(Binary { operation, function, result_bytes, operands, result: Column::default() })))
     }
 
     /// Computes the values for the chosen rows, and for no others, which might overflow.
@@ -107,6 +118,15 @@ impl Expression {
             Operation::Add => compute(&words, chosen, unused, result, i64::overflowing_add),
             Operation::Subtract => compute(&words, chosen, unused, result, i64::overflowing_sub),
             Operation::Multiply => compute(&words, chosen, unused, result, i64::overflowing_mul),
+            // Each type's least and greatest value are its infinities.
+            Operation::Truncate => compute(&words, chosen, unused, result, |time, unit| match time {
+                i64::MIN | i64::MAX => (time, false),
+                _ => (time.wrapping_sub(time.rem_euclid(unit)), false),
+            }),
+            Operation::Date => compute(&words, chosen, unused, result, |time, _| match time {
+                i64::MIN | i64::MAX => (time >> 32, false),
+                _ => (time.div_euclid(MICROSECONDS_A_DAY), false),
+            }),
         };
         if let Some(row) = overflow {
             let arguments = words.each_ref().map(|words| words[row]);

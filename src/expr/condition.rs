@@ -34,7 +34,7 @@ pub enum Condition {
 /// Deeper conditions are left to PostgreSQL.
 const MAX_NESTING: usize = 8;
 
-const MICROSECONDS_A_DAY: i64 = 86_400_000_000;
+pub const MICROSECONDS_A_DAY: i64 = 86_400_000_000;
 
 const INTEGERS: [Oid; 3] = [pg_sys::INT2OID, pg_sys::INT4OID, pg_sys::INT8OID];
 const ORDERED_AS_INTEGERS: [Oid; 5] =

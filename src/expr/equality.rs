@@ -123,6 +123,10 @@ impl Equality {
         self.operator
     }
 
+    pub fn collation(self) -> Oid {
+        self.collation
+    }
+
     pub fn function(self) -> Oid {
         self.function
     }

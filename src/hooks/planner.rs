@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_int, c_void};
 
 use pgrx::pg_sys::{self, JoinPathExtraData, JoinType, ParamListInfo, PlannedStmt, PlannerInfo, Query, RelOptInfo};
 
-use super::statement::{self, Caller};
+use super::statement;
 use crate::analysis::{journal, planning};
 use crate::node::path::add_paths;
 use crate::pg::error::{entry, guard};
@@ -55,15 +55,13 @@ unsafe extern "C-unwind" fn plan_statement(
                 None => unguarded::standard_planner(guard, query, text, options, params),
             })
         };
-        // The client's own statement has the text that it sent, or is planned before any portal runs.
-        let is_nested = !pg_sys::ActivePortal.is_null() && text != pg_sys::debug_query_string;
-        let may_have_params = is_nested || (!text.is_null() && !libc::strchr(text, b'$'.into()).is_null());
+        // A function that runs SQL reports its errors' context, and may stop after one row, as SELECT INTO does.
+        let is_in_function = !pg_sys::ActivePortal.is_null()
+            && !pg_sys::error_context_stack.is_null()
+            && text != pg_sys::debug_query_string;
         let work = || {
-            let caller = Caller {
-                is_function: is_nested && !journal::is_kept(),
-                is_generic: may_have_params && params.is_null(),
-            };
-            statement::plan(Pg::new(query), options as u32, caller, &|query| Pg::new(plan(query.raw()))).raw()
+            let is_in_function = is_in_function && !journal::is_kept();
+            statement::plan(Pg::new(query), options as u32, is_in_function, &|query| Pg::new(plan(query.raw()))).raw()
         };
         entry(|| journal::during(text, work))
     }

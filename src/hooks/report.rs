@@ -109,10 +109,15 @@ impl Report {
         let top = unsafe { Pg::new(top) };
         self.read_level(top, journal);
         let subplans = top.glob().subroots().iter().zip(statement.subplans().entries());
-        for (level, plan) in subplans.filter_map(|(level, plan)| Some((level, plan?))) {
+        for (number, (level, plan)) in (1..).zip(subplans) {
+            let joined = journal.joined.iter().find(|(known, _)| *known == number).map(|&(_, name)| name);
+            if plan.is_none() && joined.is_none() {
+                continue;
+            }
             let subject = Subject::subquery(level.parse());
             let noted = journal.reasons.iter().find(|(known, _)| *known == subject);
-            let in_place = tree::plans_under([plan]).into_iter().filter_map(Pg::cast).find_map(registry::name_in_place);
+            let in_place = joined
+                .or_else(|| tree::plans_under(plan).into_iter().filter_map(Pg::cast).find_map(registry::name_in_place));
             self.report_subquery(
                 subject,
                 in_place.map(|name| Ok(name.to_string_lossy().into_owned())).or(noted.map(|&(_, reason)| Err(reason))),

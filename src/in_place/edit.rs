@@ -1,18 +1,22 @@
 //! The edits of a finished plan. They check what memory safety needs. The operator decides what keeps the answer.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::ptr::null_mut;
 
-use pgrx::pg_sys::{self, CustomScan, Node, NodeTag, Param, Plan, PlannedStmt, SubPlan, TargetEntry, Var};
+use pgrx::pg_sys::{
+    self, CustomScan, Node, NodeTag, Oid, Param, Plan, PlannedStmt, SubLinkType, SubPlan, TargetEntry, Var,
+};
+use serde::Serialize;
 
-use super::{Key, Keys, Spec, Sublink};
+use super::probe_plans::{Probe, Search};
+use super::{Key, Keys, Spec, Sublink, arrays};
 use crate::analysis::hazards::ReadAhead;
-use crate::analysis::plans::{exec_param, params_in, subplans_in};
+use crate::analysis::plans::{below_material, exec_param, has_rechecks, params_in, subplans_in};
 use crate::analysis::tree;
 use crate::node::plan::new_node;
 use crate::node::registry::FIRST_LATE_NODE_ID;
 use crate::pg::walk::substitute;
-use crate::pg::{Handle, List, Pg, Relids, Slot, Tree, make, settings, sys};
+use crate::pg::{Handle, List, Pg, Relids, Slot, Tree, compat, make, settings, sys};
 
 /// A key, with the child's side and the side that is asked for.
 #[derive(Clone, Copy)]
@@ -29,53 +33,192 @@ pub struct Caution {
     pub key_can_fail: bool,
 }
 
+/// What a SubPlan compares, and how.
+pub struct Comparison<'a> {
+    pub keys: Keys,
+    /// For each key, the subquery's side and the outer row's.
+    pub exprs: Vec<[Pg<'a, Node>; 2]>,
+    pub keys_decide: bool,
+    pub key_can_fail: bool,
+}
+
+/// What a filter compares with.
+#[derive(Clone, Copy)]
+pub enum Inner<'a> {
+    /// An uncorrelated SubPlan that nothing else calls, with its side of each key.
+    Subquery(Pg<'a, SubPlan>, List<'a, Node>),
+    /// It reads no column.
+    Array(Pg<'a, Node>),
+}
+
+/// The columns that a scan is to return to a new node above it.
+#[derive(Default)]
+struct Lifted<'a>(Vec<Pg<'a, Var>>);
+
+impl<'a> Lifted<'a> {
+    /// # Safety
+    /// The result refers to a scan tuple that must start with [`Lifted::columns`].
+    unsafe fn lift(&mut self, tree: impl Tree<'a>) -> List<'a, Node> {
+        // SAFETY: the caller vouches for it.
+        unsafe {
+            List::of(substitute(tree, |node| {
+                let (var, len) = (node.cast::<Var>()?, self.0.len());
+                let position = self.0.iter().position(|known| known.varattno() == var.varattno()).unwrap_or(len);
+                self.0.extend((position == len).then_some(var));
+                Some(reference(position, var.node()))
+            }))
+        }
+    }
+
+    fn columns(&self) -> impl Iterator<Item = Pg<'a, Node>> {
+        self.0.iter().map(|var| var.node().deep_copy())
+    }
+}
+
 pub struct Editor<'a> {
     pub statement: Pg<'a, PlannedStmt>,
-    name: &'static CStr,
     last_id: Option<i32>,
+    /// Adding these to the statement's list moves the places of the others.
+    new_subplans: Vec<Pg<'a, Plan>>,
 }
 
 impl<'a> Editor<'a> {
-    pub fn new(statement: Pg<'a, PlannedStmt>, name: &'static CStr) -> Self {
-        Self { statement, name, last_id: None }
+    pub fn new(statement: Pg<'a, PlannedStmt>) -> Self {
+        Self { statement, last_id: None, new_subplans: Vec::new() }
+    }
+
+    /// This must follow the edits, and ends the life of every [`Site`](crate::analysis::sites::Site).
+    pub fn finish(&mut self) {
+        let all = self.statement.subplans();
+        if self.new_subplans.is_empty() {
+            return;
+        }
+        // SAFETY: the new list has the old one's entries at their numbers. The old one is not freed.
+        unsafe {
+            let entries = all.entries().chain(self.new_subplans.drain(..).map(Some));
+            set!(self.statement, subplans: entries.fold(List::NIL, |list, plan| list.append(plan)).raw());
+        }
+    }
+
+    pub(super) fn new_id(&mut self) -> i32 {
+        let last =
+            || tree::plans(self.statement).iter().map(|plan| plan.plan_node_id()).fold(FIRST_LATE_NODE_ID, i32::max);
+        *self.last_id.insert(self.last_id.unwrap_or_else(last) + 1)
+    }
+
+    fn new_param(&self, kind: Oid) -> i32 {
+        let mut types = self.statement.paramExecTypes();
+        types.push(kind);
+        let id = types.len() as i32 - 1;
+        // SAFETY: a parameter that nothing uses is harmless.
+        unsafe { set!(self.statement, paramExecTypes: types.raw()) };
+        id
+    }
+
+    /// Gives a node an InitPlan for `EXISTS (plan)` or `ARRAY(plan)`, and returns the parameter for its result.
+    ///
+    /// # Safety
+    /// That must have the type of `like`. The plan must read no parameter of the executor's, and the statement have
+    /// no rechecks: EvalPlanQual overwrites the result of an InitPlan that it does not know.
+    pub(super) unsafe fn add_init_plan(
+        &mut self,
+        owner: Pg<'a, Plan>,
+        (kind, plan): (SubLinkType::Type, Pg<'a, Plan>),
+        like: Pg<'a, Node>,
+    ) -> Pg<'a, Node> {
+        let (statement, param) = (self.statement, self.new_param(like.result_type()));
+        let (column, number) = (
+            plan.targetlist().first().expect("a column").expr(),
+            (statement.subplans().len() + self.new_subplans.len()) as i32 + 1,
+        );
+        let name = CString::new(compat::init_plan_name(number, param)).expect("no NUL");
+        // SAFETY: this is what the planner makes of such a sublink.
+        unsafe {
+            let subplan = make::<SubPlan>();
+            set!(subplan,
+                subLinkType: kind,
+                plan_id: number,
+                plan_name: sys::pstrdup(name.as_ptr()),
+                firstColType: column.result_type(),
+                firstColTypmod: -1,
+                firstColCollation: sys::exprCollation(column),
+                parallel_safe: (*plan.raw()).parallel_safe,
+                setParam: vec![param].raw(),
+            );
+            self.new_subplans.push(plan);
+            set!(owner, initPlan: owner.initPlan().append(subplan).raw());
+            param_like(param, like)
+        }
+    }
+
+    /// Puts a one-time filter above a node, so that it does not run if the probe finds a NULL.
+    pub fn skip_if_null(&mut self, place: Slot<'a>, probe: &Probe<'a>) {
+        let plan = place.get().and_then(Pg::as_plan).expect("a node");
+        assert!(params_in(probe.scan.quals).is_empty() && !has_rechecks(self.statement));
+        // SAFETY: this is the planner's gating Result, which passes on its child's columns.
+        unsafe {
+            let (gate, search) = (make::<pg_sys::Result>(), probe.plan(Search::Null, self.new_id()));
+            let outputs = plan.targetlist().deep_copy();
+            // An INSERT wants a constant for a dropped column.
+            outputs.iter().filter(|entry| !entry.expr().is::<pg_sys::Const>()).for_each(
+                |entry| set!(entry, expr: sys::makeVarFromTargetEntry(pg_sys::OUTER_VAR, entry).raw().cast()),
+            );
+            (*gate.raw()).plan = self.like(plan, NodeTag::T_Result);
+            let has_null =
+                self.add_init_plan(*gate, (SubLinkType::EXISTS_SUBLINK, search), sys::makeBoolConst(true, false));
+            set!(*gate, targetlist: outputs.raw(), lefttree: plan.raw());
+            set!(gate, resconstantqual: List::from_iter([sys::make_notclause(has_null)]).tree().raw());
+            place.set(gate);
+        }
+    }
+
+    /// The start of a new node with the costs and the parameters of `model`.
+    fn like(&mut self, model: Pg<'a, Plan>, tag: NodeTag) -> Plan {
+        Plan {
+            type_: tag,
+            plan_node_id: self.new_id(),
+            parallel_aware: false,
+            targetlist: null_mut(),
+            qual: null_mut(),
+            lefttree: null_mut(),
+            righttree: null_mut(),
+            initPlan: null_mut(),
+            extParam: sys::bms_union(model.extParam(), Relids::EMPTY).raw(),
+            allParam: sys::bms_union(model.allParam(), Relids::EMPTY).raw(),
+            // SAFETY: the model is well-formed.
+            ..unsafe { *model.raw() }
+        }
+    }
+
+    /// The place of a SubPlan's plan, and that plan.
+    fn plan_of(&self, subplan: Pg<'a, SubPlan>) -> (Slot<'a>, Pg<'a, Plan>) {
+        let place = self.statement.subplans().slots().nth(subplan.plan_id() as usize - 1).expect("a subplan");
+        (place, place.get().and_then(Pg::as_plan).expect("a subplan"))
     }
 
     pub fn has_added_nodes(&self) -> bool {
         self.last_id.is_some()
     }
 
-    /// A lookup with the costs and the parameters of `model`, whose scan tuple is `columns` of the child.
+    /// A node with the costs, the parameters and the InitPlans of `model`, whose scan tuple is `columns` of its children.
     ///
     /// # Safety
     /// The caller must give it a target list. The expressions must be in terms of the scan tuple.
-    unsafe fn lookup(
+    unsafe fn node(
         &mut self,
+        (name, spec): (&CStr, &impl Serialize),
         model: Pg<'a, Plan>,
-        child: Pg<'a, Plan>,
-        columns: List<'a, TargetEntry>,
-        (spec, exprs): (Spec, [List<'a, Node>; 2]),
+        children: &[Pg<'a, Plan>],
+        columns: impl Iterator<Item = Pg<'a, Node>>,
+        exprs: &[List<'a, Node>],
     ) -> Pg<'a, CustomScan> {
-        let last =
-            || tree::plans(self.statement).iter().map(|plan| plan.plan_node_id()).fold(FIRST_LATE_NODE_ID, i32::max);
-        let id = self.last_id.unwrap_or_else(last) + 1;
-        self.last_id = Some(id);
         // SAFETY: the caller vouches for it.
         unsafe {
-            let scan = new_node(self.name, &spec, &exprs);
-            let plan = Plan {
-                type_: NodeTag::T_CustomScan,
-                plan_node_id: id,
-                targetlist: null_mut(),
-                qual: null_mut(),
-                lefttree: null_mut(),
-                righttree: null_mut(),
-                extParam: sys::bms_union(model.extParam(), Relids::EMPTY).raw(),
-                allParam: sys::bms_union(model.allParam(), Relids::EMPTY).raw(),
-                ..*model.raw()
-            };
-            (*scan.raw()).scan.plan = plan;
+            let scan = new_node(name, spec, exprs);
+            (*scan.raw()).scan.plan =
+                Plan { initPlan: model.initPlan().raw(), ..self.like(model, NodeTag::T_CustomScan) };
             set!(model, initPlan: null_mut());
-            set!(scan, custom_plans: List::from_iter([child]).raw(), custom_scan_tlist: columns.raw());
+            set!(scan, custom_plans: List::from_iter(children.iter().copied()).raw(), custom_scan_tlist: entries(columns).raw());
             scan
         }
     }
@@ -84,6 +227,7 @@ impl<'a> Editor<'a> {
     /// Outputs that fail `is_read` become NULL. `own_params` are those that the scan needs apart from its quals.
     pub fn serve_scan(
         &mut self,
+        name: &CStr,
         place: Slot<'a>,
         (kept, keys): (usize, &[KeyExprs<'a>]),
         is_read: impl Fn(i16) -> bool,
@@ -94,18 +238,9 @@ impl<'a> Editor<'a> {
         let (quals, outputs) = (scan.qual(), scan.targetlist());
         let filter: List<Node> = quals.iter().skip(kept).collect();
         assert!(scan.lefttree().is_none() && keys.iter().all(|key| params_in(key.stored).is_empty()));
-        let mut columns: Vec<Pg<Var>> = Vec::new();
+        let mut lifted = Lifted::default();
         // SAFETY: each Var of the scan is replaced by a reference to the same column, which the scan now returns.
         unsafe {
-            let mut lift = |tree: Option<Pg<'a, Node>>| {
-                List::of(substitute(tree, |node| {
-                    let var = node.cast::<Var>()?;
-                    let position =
-                        columns.iter().position(|known| known.varattno() == var.varattno()).unwrap_or(columns.len());
-                    columns.extend((position == columns.len()).then_some(var));
-                    Some(reference(position, var.node()))
-                }))
-            };
             let read_outputs = outputs.iter().map(|entry| match entry.expr().cast::<Var>() {
                 Some(var) if !is_read(entry.resno()) => {
                     let null = sys::makeNullConst(var.vartype(), var.vartypmod(), var.varcollid()).node();
@@ -113,12 +248,12 @@ impl<'a> Editor<'a> {
                 }
                 _ => entry,
             });
-            let (target_list, lifted_filter) = (lift(List::from_iter(read_outputs).tree()), lift(filter.tree()));
-            let stored = lift(List::from_iter(keys.iter().map(|key| key.stored)).tree());
+            let (target_list, lifted_filter) = (lifted.lift(List::from_iter(read_outputs)), lifted.lift(filter));
+            let stored = lifted.lift(List::from_iter(keys.iter().map(|key| key.stored)));
             let wanted = keys.iter().map(|key| key.wanted.deep_copy()).collect();
-            let spec = spec(Keys::Equal(keys.iter().map(|key| key.key).collect()), None, caution);
-            let columns = entries(columns.iter().map(|var| var.node()));
-            let lookup = self.lookup(scan, scan, columns.deep_copy(), (spec, [stored, wanted]));
+            let mut spec = spec(Keys::Equal(keys.iter().map(|key| key.key).collect()), None, caution);
+            spec.build_after = spec.build_after.or(settings::is_forced().then_some(1));
+            let lookup = self.node((name, &spec), scan, &[scan], lifted.columns(), &[stored, wanted]);
             set!(**lookup, targetlist: target_list.raw(), qual: lifted_filter.raw());
 
             // A change of a parameter that only the lookup reads must not reach the scan.
@@ -137,7 +272,7 @@ impl<'a> Editor<'a> {
                     .fold(Relids::EMPTY, |set, param| sys::bms_add_member(set, param))
             });
             set!(scan,
-                targetlist: columns.raw(),
+                targetlist: entries(lifted.columns()).raw(),
                 qual: List::from_iter(quals.iter().take(kept)).raw(),
                 extParam: external.raw(),
                 allParam: all.raw(),
@@ -146,53 +281,126 @@ impl<'a> Editor<'a> {
         }
     }
 
+    /// Puts a join in the place of a scan. The scan keeps the quals before this position, and the join takes those after it.
+    pub fn join_filter(
+        &mut self,
+        (name, spec): (&CStr, &impl Serialize),
+        (place, position): (Slot<'a>, usize),
+        outer_keys: List<'a, Node>,
+        inner: Inner<'a>,
+    ) {
+        let (scan, mut lifted) = (place.get().and_then(Pg::as_plan).expect("a scan"), Lifted::default());
+        let (quals, mut init_plans) = (scan.qual(), Vec::from_iter(scan.initPlan().iter()));
+        assert!(scan.lefttree().is_none());
+        // SAFETY: the scan tuple is the scan's new outputs, and then those of the other child.
+        unsafe {
+            let (target_list, outer_keys) = (lifted.lift(scan.targetlist()), lifted.lift(outer_keys));
+            let filter = lifted.lift(List::from_iter(quals.iter().skip(position + 1)));
+            let (child, inner_keys) = match inner {
+                Inner::Subquery(subplan, keys) => {
+                    let (own_place, top) = self.plan_of(subplan);
+                    own_place.set(None::<Pg<Node>>);
+                    init_plans.extend(top.initPlan().iter().filter(|_| top != below_material(top)));
+                    (below_material(top), in_scan_tuple(keys, subplan, lifted.0.len()))
+                }
+                Inner::Array(array) => {
+                    let child = arrays::elements_of(self, scan, array);
+                    (child, child.targetlist().iter().map(|entry| reference(lifted.0.len(), entry.expr())).collect())
+                }
+            };
+            let columns = lifted.columns().chain(names_of(child));
+            let node = self.node((name, spec), scan, &[scan, child], columns, &[inner_keys, outer_keys, List::NIL]);
+            set!(**node, targetlist: target_list.raw(), qual: filter.raw(), initPlan: List::from_iter(init_plans).raw());
+            set!(scan, targetlist: entries(lifted.columns()).raw(), qual: List::from_iter(quals.iter().take(position)).raw());
+            place.set(node);
+        }
+    }
+
     /// Puts a lookup on top of an uncorrelated ANY or ALL SubPlan's plan, in the place of its Materialize.
     ///
-    /// The `stored` side of each key is part of the SubPlan's `testexpr`, and so is the `wanted` side. The parts of
-    /// that for which `is_passed` holds are evaluated by the SubPlan, and the rest by the lookup. The result serves
-    /// to [`pass_keys`] from any other SubPlan with the same plan.
+    /// The parts of the outer row's sides for which `is_passed` holds are evaluated by the SubPlan, and the rest by the
+    /// lookup. The result serves to [`pass_keys`] from any SubPlan with the same plan.
     pub fn serve_sublink(
         &mut self,
+        name: &CStr,
         subplan: Pg<'a, SubPlan>,
-        (keys, exprs): (Keys, &[[Pg<'a, Node>; 2]]),
+        comparison: &Comparison<'a>,
         is_passed: &dyn Fn(Pg<Node>) -> bool,
-        (keys_decide, nulls_matter): (bool, bool),
-        caution: Caution,
+        (nulls_matter, null_decides): (bool, bool),
+        (read_ahead, probe): (ReadAhead, Option<&Probe<'a>>),
     ) -> Passing<'a> {
-        let place = self.statement.subplans().slots().nth(subplan.plan_id() as usize - 1).expect("a subplan");
-        let top = place.get().and_then(Pg::as_plan).expect("a subplan");
-        let child = top.lefttree().filter(|_| top.tag() == NodeTag::T_Material).unwrap_or(top);
-        let column_params = subplan.paramIds();
+        let ((place, top), width) = (self.plan_of(subplan), subplan.paramIds().len());
+        let (child, Comparison { keys, exprs, keys_decide, key_can_fail }) = (below_material(top), comparison);
         let sides = |side: usize| List::from_iter(exprs.iter().map(|pair| pair[side]));
-        let mut types = self.statement.paramExecTypes();
-        let first_param = types.len() as i32;
+        let first_param = self.statement.paramExecTypes().len() as i32;
         let (wanted, passed) = abstracted(sides(1), is_passed, first_param);
-        types.extend(passed.iter().map(|argument| argument.result_type()));
-        // SAFETY: the lookup returns the compared columns of the child, and each Param for one becomes a Var for it.
+        passed.iter().for_each(|argument| _ = self.new_param(argument.result_type()));
+        let sublink = Sublink { param: first_param, keys_decide: *keys_decide, nulls_matter, null_decides };
+        let spec = spec(keys.clone(), Some(sublink), Caution { read_ahead, key_can_fail: *key_can_fail });
+        // SAFETY: the lookup returns the compared columns of the child. A probe is for a lone key.
         unsafe {
-            let outputs = child.targetlist().iter().take(column_params.len()).map(|entry| entry.expr());
-            // EXPLAIN follows an OUTER_VAR of the scan tuple to the first child only if that is `lefttree`.
-            let columns = entries(outputs.clone().map(|output| match output.cast::<Var>() {
-                Some(var) if var.varno() > 0 => output.deep_copy(),
-                _ => {
-                    sys::makeNullConst(output.result_type(), sys::exprTypmod(output), sys::exprCollation(output)).node()
-                }
-            }));
-            let stored = List::of(substitute(sides(0), |node| {
-                let id = exec_param(node)?;
-                Some(reference(column_params.iter().position(|&known| known == id)?, node))
-            }));
-            let spec = spec(keys, Some(Sublink { param: first_param, keys_decide, nulls_matter }), caution);
-            let lookup = self.lookup(top, child, columns, (spec, [stored, wanted]));
-            set!(**lookup, targetlist: entries(outputs.enumerate().map(|(position, output)| reference(position, output))).raw());
-            set!(self.statement, paramExecTypes: types.raw());
-            if top.tag() == NodeTag::T_Material {
+            let mut children = vec![child];
+            if let Some((probe, value)) = probe.zip(wanted.first()) {
+                let has_window = read_ahead != ReadAhead::Never && probe.has_window(value);
+                let searches = [
+                    Some(Search::Value(value)),
+                    nulls_matter.then_some(Search::Null),
+                    has_window.then_some(Search::Window(value)),
+                ];
+                children.extend(searches.into_iter().flatten().map(|search| probe.plan(search, self.new_id())));
+            }
+            let exprs = [in_scan_tuple(sides(0), subplan, 0), wanted];
+            self.cover((name, &spec), (place, top), &children, width, &exprs);
+            if top != child {
                 // No later edit may reach the child through the node that is gone.
                 set!(top, lefttree: null_mut());
             }
-            place.set(lookup);
         }
         Passing { wanted, first_param }
+    }
+
+    /// Puts a lookup of results on top of the plan of a correlated scalar SubPlan.
+    pub fn keep_results(&mut self, name: &CStr, subplan: Pg<'a, SubPlan>) {
+        let ((place, top), own) = (self.plan_of(subplan), subplan.parParam());
+        assert!(subplan.subLinkType() == SubLinkType::EXPR_SUBLINK);
+        let inputs = top.extParam().members().into_iter().filter(|param| !own.contains(param)).collect();
+        let spec =
+            spec(Keys::Parameters { inputs }, None, Caution { read_ahead: ReadAhead::Freely, key_can_fail: false });
+        // SAFETY: the SubPlan sets each parameter to its argument, and reads one column.
+        unsafe {
+            let params = own.iter().zip(subplan.args().iter()).map(|(&id, argument)| param_like(id, argument));
+            self.cover((name, &spec), (place, top), &[top], 1, &[List::NIL, params.collect()]);
+        }
+    }
+
+    /// Makes a node that returns the first columns of its first child, in the place of a subplan's top.
+    ///
+    /// # Safety
+    /// The SubPlans must read no other columns, and see [`Editor::node`].
+    unsafe fn cover(
+        &mut self,
+        spec: (&CStr, &Spec),
+        (place, top): (Slot<'a>, Pg<'a, Plan>),
+        children: &[Pg<'a, Plan>],
+        width: usize,
+        exprs: &[List<'a, Node>],
+    ) {
+        let columns: Vec<_> = names_of(children[0]).take(width).collect();
+        // SAFETY: the caller vouches for it.
+        unsafe {
+            let node = self.node(spec, top, children, columns.iter().copied(), exprs);
+            set!(**node, targetlist: entries(columns.iter().enumerate().map(|(position, &column)| reference(position, column))).raw());
+            place.set(node);
+        }
+    }
+
+    /// The leader then runs all that is below the Gather or Gather Merge.
+    pub fn forgo_workers(&self, gather: Pg<'a, Plan>) {
+        // SAFETY: a parallel plan must work with no workers.
+        unsafe {
+            gather.cast::<pg_sys::Gather>().into_iter().for_each(|gather| set!(gather, num_workers: 0));
+            gather.cast::<pg_sys::GatherMerge>().into_iter().for_each(|gather| set!(gather, num_workers: 0));
+        }
     }
 
     /// Compiling is judged by the cost of stock's loops, which are gone.
@@ -222,14 +430,20 @@ pub fn pass_keys<'a>(
     let params: Vec<i32> = (to.first_param..).take(arguments.len()).collect();
     // SAFETY: the parameters have the types of the arguments, since the forms are equal.
     unsafe {
+        if subplan.useHashTable() && subplan.unknownEqFalse() {
+            // It may stand for an EXISTS, which is never NULL. Only the hashed form heeds that flag.
+            let test = make::<pg_sys::BooleanTest>();
+            set!(test, arg: subplan.testexpr().raw().cast(), booltesttype: pg_sys::BoolTestType::IS_TRUE, location: -1);
+            set!(subplan, testexpr: test.node().raw());
+        }
         set!(subplan, useHashTable: false);
-        if is_alike {
+        if is_alike && !arguments.is_empty() {
             set!(subplan, parParam: params.raw(), args: List::from_iter(arguments).raw());
         }
     }
 }
 
-/// The expressions with a new Param for each part that is passed, and those parts. There is always at least one.
+/// The expressions with a new Param for each part that is passed, and those parts. Keys always have at least one.
 fn abstracted<'a>(
     exprs: List<'a, Node>,
     is_passed: &dyn Fn(Pg<Node>) -> bool,
@@ -240,20 +454,11 @@ fn abstracted<'a>(
     unsafe {
         let form = substitute(exprs, |node| {
             (node.tag() != NodeTag::T_List && is_passed(node)).then(|| {
-                let param = make::<Param>();
-                set!(param,
-                    paramkind: pg_sys::ParamKind::PARAM_EXEC,
-                    paramid: first_param + passed.len() as i32,
-                    paramtype: node.result_type(),
-                    paramtypmod: sys::exprTypmod(node),
-                    paramcollid: sys::exprCollation(node),
-                    location: -1,
-                );
                 passed.push(node.deep_copy());
-                param.node()
+                param_like(first_param + passed.len() as i32 - 1, node)
             })
         });
-        if passed.is_empty() {
+        if passed.is_empty() && !exprs.is_empty() {
             passed.push(sys::makeBoolConst(true, false));
         }
         (List::of(form), passed)
@@ -261,7 +466,50 @@ fn abstracted<'a>(
 }
 
 fn spec(keys: Keys, sublink: Option<Sublink>, Caution { read_ahead, key_can_fail }: Caution) -> Spec {
-    Spec { keys, sublink, read_ahead, key_can_fail, is_forced: settings::is_forced() }
+    Spec { keys, sublink, read_ahead, key_can_fail, build_after: settings::LOOKUP_BUILD.get() }
+}
+
+/// # Safety
+/// The executor's parameter with this number must have the expression's type.
+unsafe fn param_like(id: i32, like: Pg<Node>) -> Pg<Node> {
+    // SAFETY: the caller vouches for it.
+    unsafe {
+        let param = make::<Param>();
+        set!(param,
+            paramkind: pg_sys::ParamKind::PARAM_EXEC,
+            paramid: id,
+            paramtype: like.result_type(),
+            paramtypmod: sys::exprTypmod(like),
+            paramcollid: sys::exprCollation(like),
+            location: -1,
+        );
+        param.node()
+    }
+}
+
+/// What stands for a child's outputs in a scan tuple. EXPLAIN can name a table's column there, but no OUTER_VAR.
+fn names_of<'a>(child: Pg<'a, Plan>) -> impl Iterator<Item = Pg<'a, Node>> {
+    child.targetlist().iter().map(|entry| entry.expr()).map(|output| match output.cast::<Var>() {
+        Some(var) if var.varno() > 0 => output.deep_copy(),
+        // SAFETY: the constant is made in the memory context of the plan.
+        _ => unsafe { sys::makeNullConst(output.result_type(), sys::exprTypmod(output), sys::exprCollation(output)) }
+            .node(),
+    })
+}
+
+/// Parts of a SubPlan's `testexpr`, with a column of the scan tuple for each of the subquery's.
+///
+/// # Safety
+/// The scan tuple must have the subquery's columns from this position on.
+unsafe fn in_scan_tuple<'a>(exprs: List<'a, Node>, subplan: Pg<'a, SubPlan>, first: usize) -> List<'a, Node> {
+    let columns = subplan.paramIds();
+    // SAFETY: the caller vouches for it.
+    unsafe {
+        List::of(substitute(exprs, |node| {
+            let id = exec_param(node)?;
+            Some(reference(first + columns.iter().position(|&known| known == id)?, node))
+        }))
+    }
 }
 
 /// # Safety
@@ -272,7 +520,7 @@ unsafe fn reference(position: usize, like: Pg<Node>) -> Pg<Node> {
     unsafe { sys::makeVar(pg_sys::INDEX_VAR, position as i16 + 1, kind, modifier, collation, 0) }.node()
 }
 
-fn entries<'a>(exprs: impl Iterator<Item = Pg<'a, Node>>) -> List<'a, TargetEntry> {
+pub(super) fn entries<'a>(exprs: impl Iterator<Item = Pg<'a, Node>>) -> List<'a, TargetEntry> {
     // SAFETY: the entries are made in the memory context of their expressions.
     (1..).zip(exprs).map(|(number, expr)| unsafe { sys::makeTargetEntry(expr, number, null_mut(), false) }).collect()
 }

@@ -3,29 +3,28 @@
 //! | State | A scan gets |
 //! |---|---|
 //! | Looping | All the child's rows, as in stock. This lasts until they would have paid for a table |
+//! | Probing | For a SubPlan with an index: the stored rows that may match, or else what the index has. This too lasts until it would have paid for a table |
 //! | Storing | The stored rows that may match. If it wants more, the child is read on, and those rows are stored too |
 //!
 //! So the child is read only as far as some scan would have read it, give or take a batch where that is harmless.
 
-use pgrx::pg_sys::{self, CustomScanState, ExprContext, PlanState};
+use pgrx::pg_sys::{CustomScanState, Param};
 use winnow_engine::lookup::Table;
 use winnow_engine::rows::{Batch, Column, Field, select_flagged};
-use winnow_engine::runtime::{Counter, Stats};
 
+use super::child::Child;
+use super::counters::Counters;
 use super::extreme::Extreme;
 use super::hashing::{Hasher, NULL_HASH};
+use super::probes::Probes;
 use super::{Keys, STORED_KEYS, Spec, WANTED_KEYS};
-use crate::analysis::hazards::ReadAhead;
-use crate::expr::datum::{Arena, Type};
+use crate::expr::datum::Type;
 use crate::node::explain::Printer;
 use crate::node::plan::exprs_of;
-use crate::node::statistics::{self, Counts};
-use crate::node::{Execution, Started, open_own};
-use crate::pg::error::{check_interrupts, guard};
-use crate::pg::executor::{reset, scan_contexts};
-use crate::pg::{Pg, sys};
+use crate::node::{Execution, Started};
+use crate::pg::executor::scan_contexts;
+use crate::pg::{Pg, globals};
 use crate::runtime::{Host, Shared};
-use crate::scan::{self, Access, Sink, Source, Wanted};
 
 /// Storing a row takes about as long as passing it this many times through the filter.
 const LOOPS_WORTH_A_BUILD: usize = 2;
@@ -33,74 +32,6 @@ const LOOPS_WORTH_A_BUILD: usize = 2;
 const ROWS_WORTH_A_RESCAN: usize = 8;
 /// Fewer rows than this are not worth a table.
 const MIN_LOOPED_ROWS: usize = 256;
-const FIRST_BATCH_ROWS: usize = 16;
-
-/// The child, and the batch that was last read from it.
-struct Child<'e> {
-    node: Pg<'e, PlanState>,
-    source: Source<'e>,
-    wanted: Vec<Wanted>,
-    batch: Batch,
-    arena: Arena,
-    scratch: Pg<'e, ExprContext>,
-    /// The rows since its start, and the most that any scan has read since its parameters last changed.
-    position: usize,
-    furthest: usize,
-    has_begun: bool,
-    is_exhausted: bool,
-}
-
-impl Child<'_> {
-    /// False at the end.
-    fn read(&mut self, read_ahead: ReadAhead, (max_rows, max_bytes): (usize, usize)) -> bool {
-        let limit = match read_ahead {
-            // Rows that have been read before are known not to fail.
-            ReadAhead::Never => {
-                self.furthest.saturating_sub(self.position).clamp(1, self.position.max(FIRST_BATCH_ROWS))
-            }
-            _ => self.position.max(FIRST_BATCH_ROWS),
-        };
-        let limit = limit.min(max_rows);
-        if self.batch.columns.first().is_some_and(|column| column.words.len() < limit) {
-            self.batch = Batch::new(self.wanted.len(), 0..self.wanted.len(), limit.next_power_of_two());
-        }
-        self.batch.columns.iter_mut().for_each(Column::clear_nulls);
-        (self.batch.len, self.has_begun) = (0, true);
-        if self.wanted.iter().any(|column| !column.kind.by_value) {
-            self.arena.reset();
-            // SAFETY: the last batch is no longer in use.
-            guard(|guard| unsafe { reset(guard, self.scratch) });
-        }
-        let mut sink = Sink {
-            batch: &mut self.batch,
-            arena: &mut self.arena,
-            scratch: self.scratch,
-            limit,
-            bytes_left: max_bytes,
-            is_eager: true,
-            filter: None,
-            rejected: 0,
-            has_hidden_rows: true,
-        };
-        while sink.batch.len == 0 && !self.is_exhausted {
-            check_interrupts();
-            self.is_exhausted = !self.source.next_batch(&mut sink);
-        }
-        self.position += self.batch.len;
-        self.furthest = self.furthest.max(self.position);
-        self.batch.len > 0
-    }
-
-    /// A child with changed parameters rescans when it is next read.
-    fn restart(&mut self) {
-        self.source.rescan();
-        (self.position, self.batch.len, self.is_exhausted) = (0, 0, false);
-        if std::mem::take(&mut self.has_begun) && !self.node.awaits_rescan() {
-            // SAFETY: the child is ours.
-            unsafe { sys::ExecReScan(self.node) };
-        }
-    }
-}
 
 enum Store<'e> {
     Table { table: Box<Table>, stored: Hasher<'e>, wanted: Hasher<'e> },
@@ -115,6 +46,8 @@ enum Step {
     /// Stored rows with the wanted hash, and then those with a NULL key.
     Matches,
     Nulls,
+    /// The NULL that stands for all, and nothing after it.
+    LastNull,
     /// Rows that are not stored yet.
     ReadOn,
     /// The child's batch has been returned whole, so stock's expression has passed it.
@@ -128,17 +61,7 @@ enum Output {
     Child,
     Chosen,
     Store,
-}
-
-#[derive(Default)]
-struct Counters {
-    scans: u64,
-    loops: u64,
-    builds: u64,
-    hits: u64,
-    misses: u64,
-    rows: u64,
-    tables: Stats,
+    Probe,
 }
 
 pub struct Lookup<'e> {
@@ -151,10 +74,16 @@ pub struct Lookup<'e> {
     budget_bytes: usize,
     batch_limits: (usize, usize),
     child: Child<'e>,
+    probes: Option<Probes<'e>>,
+    /// What reading all the child's rows costs, in the unit of the probes.
+    build_cost: f64,
+    /// The wanted keys are parameters, so computing them cannot fail.
+    wants_params: bool,
     store: Store<'e>,
     host: Host<'e>,
     /// The rows that loops have returned, until the table is begun.
     looped_rows: Option<usize>,
+    loops: u64,
     /// The child's batch is not stored yet.
     is_pending: bool,
     stored_rows: usize,
@@ -177,14 +106,13 @@ impl<'e> Lookup<'e> {
     pub fn new(node: &Started<'e>, spec: Spec) -> Self {
         let (state, scan) = (node.state(), node.scan());
         let types: Vec<_> = scan.custom_scan_tlist().iter().map(|entry| entry.expr().result_type()).collect();
-        let column = |(index, &kind)| Wanted { source: index, target: index, kind: Type::of(kind), is_key: false };
-        let wanted: Vec<Wanted> = types.iter().enumerate().map(column).collect();
-        let fields: Vec<Field> = wanted.iter().map(|column| column.kind.field()).collect();
+        let kinds: Vec<Type> = types.iter().map(|&kind| Type::of(kind)).collect();
+        let fields: Vec<Field> = kinds.iter().map(|kind| kind.field()).collect();
         let is_lone = fields.len() == 1 && spec.sublink.is_some_and(|sublink| sublink.keys_decide);
         let table = Box::new(Table::new(&fields, !is_lone, node.limits().budget_bytes));
         let (batch_limits, child) = (table.batch_limits(), state.custom_ps().first().expect("a lookup has a child"));
         // SAFETY: `edit` made the scan tuple of the child's first columns, and the keys of that tuple's columns.
-        let (source, scratch, store) = unsafe {
+        let (child, probes, store) = unsafe {
             let [scratch, context] = scan_contexts(state);
             let store = match spec.keys {
                 Keys::Equal(ref keys) => {
@@ -195,31 +123,28 @@ impl<'e> Lookup<'e> {
                 Keys::Extreme { function, collation } => {
                     Store::Extreme(Box::new(Extreme::new(function, types[0], collation, context)))
                 }
+                Keys::Parameters { .. } => unreachable!("results have a run state of their own"),
             };
-            (scan::open(child, &wanted, Access { read_ahead: spec.read_ahead, open_own }), scratch, store)
+            (
+                Child::new(child, &kinds, spec.read_ahead, scratch),
+                Probes::new(state, &kinds, spec.sublink.is_some_and(|sublink| sublink.nulls_matter), scratch),
+                store,
+            )
         };
-        let empty = || Batch::new(fields.len(), [], 0);
         Self {
             node: state,
             returned: node.returned().to_vec(),
             budget_bytes: node.limits().budget_bytes,
             batch_limits,
             is_lone,
-            child: Child {
-                node: child,
-                source,
-                wanted,
-                batch: empty(),
-                arena: Arena::default(),
-                scratch,
-                position: 0,
-                furthest: 0,
-                has_begun: false,
-                is_exhausted: false,
-            },
+            build_cost: child.node.plan().total_cost() / globals::cpu_tuple_cost(),
+            wants_params: exprs_of(scan, WANTED_KEYS).iter().all(|key| key.without_relabel().is::<Param>()),
+            child,
+            probes,
             store,
             host: Host::default(),
             looped_rows: Some(0),
+            loops: 0,
             is_pending: false,
             stored_rows: 0,
             has_stored_null: false,
@@ -230,7 +155,7 @@ impl<'e> Lookup<'e> {
             output: Output::Child,
             hashes: Vec::new(),
             rows: Vec::new(),
-            chosen: empty(),
+            chosen: Batch::new(fields.len(), [], 0),
             counters: Counters::default(),
             fields,
             spec,
@@ -241,8 +166,15 @@ impl<'e> Lookup<'e> {
     fn has_paid(&self, looped_rows: usize) -> bool {
         // Where a key can fail, the first scan of the table is a loop too.
         let loops = LOOPS_WORTH_A_BUILD - usize::from(self.spec.key_can_fail);
-        let price = if self.spec.is_forced { 1 } else { MIN_LOOPED_ROWS.max(loops * self.child.furthest) };
-        self.spec.sublink.is_some() || looped_rows >= price
+        let has_paid = looped_rows >= MIN_LOOPED_ROWS.max(loops * self.child.furthest);
+        self.spec.sublink.is_some() || self.spec.build_after.map_or(has_paid, |loops| self.loops >= loops)
+    }
+
+    fn is_probing(&self) -> bool {
+        let is_cheaper = |probes: &Probes| {
+            self.spec.build_after.map_or(probes.cost() < self.build_cost, |count| probes.count() < count)
+        };
+        !self.child.is_exhausted && self.probes.as_ref().is_some_and(is_cheaper)
     }
 
     fn start(&mut self) -> Step {
@@ -250,15 +182,21 @@ impl<'e> Lookup<'e> {
         if let Some(looped_rows) = self.looped_rows {
             self.child.restart();
             if !self.has_paid(looped_rows) {
-                self.looped_rows = Some(looped_rows + ROWS_WORTH_A_RESCAN);
-                self.counters.loops += 1;
+                (self.looped_rows, self.loops) = (Some(looped_rows + ROWS_WORTH_A_RESCAN), self.loops + 1);
+                (self.counters.loops, self.wanted) = (self.counters.loops + 1, None);
                 return Step::Loop;
             }
             self.looped_rows = None;
-            self.counters.builds += 1;
+        }
+        if self.has_stored_null
+            && self.is_lone
+            && self.has_keys
+            && self.spec.sublink.is_some_and(|sublink| sublink.null_decides)
+        {
+            return Step::LastNull;
         }
         // Stock evaluates the wanted keys only if there is a row to compare them with.
-        if self.stored_rows == 0 && !self.fetch() {
+        if self.stored_rows == 0 && !(self.wants_params && self.is_probing()) && !self.fetch() {
             return Step::Done;
         }
         let Store::Table { table, wanted, .. } = &mut self.store else { return Step::Matches };
@@ -279,10 +217,74 @@ impl<'e> Lookup<'e> {
         Step::Matches
     }
 
+    /// The next rows of a loop. Comparing the hashes of integers takes less than stock's expression does.
+    fn next_of_loop(&mut self) -> (usize, Output, Step) {
+        if !self.child.read(self.batch_limits) {
+            return (0, Output::Child, Step::Done);
+        }
+        let batch = &self.child.batch;
+        self.looped_rows.iter_mut().for_each(|rows| *rows += batch.len);
+        match &mut self.store {
+            Store::Table { stored, wanted, .. } if stored.is_quick() && !self.spec.key_can_fail => {
+                self.hashes.clear();
+                // SAFETY: the wanted keys read only parameters, and the batch has just been read.
+                unsafe {
+                    if self.wanted.is_none() {
+                        wanted.each(&self.chosen, 1, |hash| self.wanted = Some(hash));
+                    }
+                    stored.each(batch, batch.len, |hash| self.hashes.push(hash));
+                }
+                (self.choose(), Output::Chosen, Step::Loop)
+            }
+            _ => (batch.len, Output::Child, Step::Loop),
+        }
+    }
+
+    /// What the index has for the wanted value. A row that it finds is stored, since values repeat.
+    fn probe(&mut self, hash: u32) -> (usize, Output, Step) {
+        let (Some(probes), Store::Table { table, stored, wanted }) = (&mut self.probes, &mut self.store) else {
+            unreachable!("only a table has probes")
+        };
+        // SAFETY: the wanted key reads only parameters, and only integers have windows.
+        let integer = probes.has_windows().then(|| unsafe { wanted.integer() });
+        let is_known = integer.is_some_and(|value| probes.knows(value));
+        self.counters.probes += u64::from(!is_known);
+        // SAFETY: the batch has just been read, and the table always gets this host.
+        let store = |batch: &Batch| unsafe {
+            self.hashes.clear();
+            stored.each(batch, batch.len, |hash| self.hashes.push(hash));
+            select_flagged(&mut self.rows, self.hashes.iter().map(|_| true));
+            table.add(&mut self.host, batch, &self.rows, &self.hashes);
+        };
+        if !is_known && integer.is_some_and(|value| probes.read_window(value, store)) {
+            // SAFETY: as above.
+            unsafe { table.find(&mut self.host, Some(hash)) };
+            return (0, self.output, Step::Matches);
+        }
+        if !is_known && probes.find() {
+            // SAFETY: the row has just been read, and the table always gets this host.
+            unsafe { table.add(&mut self.host, probes.row(), &[0], &[hash]) };
+            return (1, Output::Probe, Step::Done);
+        }
+        let is_new = !self.has_stored_null && probes.has_null();
+        self.has_stored_null |= is_new;
+        (0, self.output, if is_new { Step::LastNull } else { Step::Done })
+    }
+
+    fn null_row(&mut self, next: Step) -> (usize, Output, Step) {
+        let column = &mut self.chosen.columns[0];
+        if !column.is_used() {
+            *column = Column::new(1);
+        }
+        column.set_null(0);
+        (1, Output::Chosen, next)
+    }
+
     /// Makes sure that the child's batch has rows that are not stored yet. False at the child's end.
     fn fetch(&mut self) -> bool {
         if !self.is_pending && !self.child.is_exhausted {
-            self.is_pending = self.child.read(self.spec.read_ahead, self.batch_limits);
+            self.counters.builds += u64::from(self.stored_rows == 0);
+            self.is_pending = self.child.read(self.batch_limits);
         }
         if let (false, Store::Table { table, .. }) = (self.is_pending, &mut self.store) {
             table.complete();
@@ -348,24 +350,14 @@ impl<'e> Lookup<'e> {
         let (len, output, next) = match (self.step, &mut self.store) {
             (Step::Done, _) => return 0,
             (Step::Start, _) => (0, self.output, self.start()),
-            (Step::Loop, _) => {
-                let has_rows = self.child.read(self.spec.read_ahead, self.batch_limits);
-                self.looped_rows.iter_mut().for_each(|rows| *rows += self.child.batch.len);
-                (self.child.batch.len, Output::Child, if has_rows { Step::Loop } else { Step::Done })
-            }
+            (Step::Loop, _) => self.next_of_loop(),
+            (Step::LastNull, _) => self.null_row(Step::Done),
             (Step::Matches | Step::Nulls, Store::Extreme(extreme)) => (extreme.rows().len, Output::Store, Step::ReadOn),
             // SAFETY: the table always gets this host.
             (step @ (Step::Matches | Step::Nulls), Store::Table { table, .. }) => unsafe {
                 // Most scans stop at their first row.
                 match table.next(&mut self.host, 2 * self.found + 1) {
-                    0 if wants_nulls && self.is_lone => {
-                        let column = &mut self.chosen.columns[0];
-                        if !column.is_used() {
-                            *column = Column::new(1);
-                        }
-                        column.set_null(0);
-                        (1, Output::Chosen, Step::ReadOn)
-                    }
+                    0 if wants_nulls && self.is_lone => self.null_row(Step::ReadOn),
                     0 if step == Step::Matches && wants_nulls => {
                         table.find(&mut self.host, Some(NULL_HASH));
                         (0, Output::Store, Step::Nulls)
@@ -380,10 +372,11 @@ impl<'e> Lookup<'e> {
             }
             (Step::ReadOn, store) => {
                 let is_table = matches!(store, Store::Table { .. });
-                match self.fetch() {
-                    false => (0, self.output, Step::Done),
-                    true if self.spec.key_can_fail => (self.child.batch.len, Output::Child, Step::Passed),
-                    true => match self.store_batch() {
+                match self.wanted.filter(|_| self.is_probing()) {
+                    Some(hash) => self.probe(hash),
+                    None if !self.fetch() => (0, self.output, Step::Done),
+                    None if self.spec.key_can_fail => (self.child.batch.len, Output::Child, Step::Passed),
+                    None => match self.store_batch() {
                         _ if is_table => (self.choose(), Output::Chosen, Step::ReadOn),
                         has_changed => (0, self.output, if has_changed { Step::Matches } else { Step::ReadOn }),
                     },
@@ -409,7 +402,9 @@ impl<'e> Lookup<'e> {
                 Store::Extreme(extreme) => extreme.clear(),
             }
             self.host.close_files();
+            self.probes.iter_mut().for_each(Probes::forget);
         }
+        self.loops = 0;
         (self.is_pending, self.stored_rows, self.has_stored_null, self.child.furthest) = (false, 0, false, 0);
     }
 }
@@ -433,6 +428,7 @@ unsafe impl<'e> Execution<'e> for Lookup<'e> {
         let batch = match (self.output, &self.store) {
             (Output::Child, _) => &self.child.batch,
             (Output::Chosen, _) => &self.chosen,
+            (Output::Probe, _) => self.probes.as_ref().expect("a probe has run").row(),
             (Output::Store, Store::Table { table, .. }) => table.output(),
             (Output::Store, Store::Extreme(extreme)) => extreme.rows(),
         };
@@ -443,7 +439,7 @@ unsafe impl<'e> Execution<'e> for Lookup<'e> {
     fn finish(&mut self, _expects_rescan: bool) {}
 
     fn rescan(&mut self) {
-        if self.child.node.awaits_rescan() && self.child.has_begun {
+        if self.child.node.awaits_rescan() {
             self.discard();
         }
         self.has_keys = self.spec.sublink.is_none_or(|sublink| self.node.has_changed(sublink.param));
@@ -453,17 +449,7 @@ unsafe impl<'e> Execution<'e> for Lookup<'e> {
     fn end_run(&mut self) {
         self.discard();
         self.step = Step::Start;
-        let Counters { scans, rows, tables, .. } = std::mem::take(&mut self.counters);
-        let counts = Counts {
-            executions: scans,
-            parallel_executions: 0,
-            rows,
-            spills: u64::from(tables[Counter::BytesWritten] > 0),
-            bytes_spilled: tables[Counter::BytesWritten],
-            early_null_stops: 0,
-            bloom_rejections: tables[Counter::FilterRejected],
-        };
-        statistics::add(self.node.plan().to::<pg_sys::CustomScan>(), counts);
+        std::mem::take(&mut self.counters).report(self.node);
     }
 
     fn shared_words(&self, _participants: usize) -> usize {
@@ -476,13 +462,6 @@ unsafe impl<'e> Execution<'e> for Lookup<'e> {
 
     fn explain(&mut self, printer: &Printer) {
         self.collect_stats();
-        let Counters { loops, builds, hits, misses, tables, .. } = self.counters;
-        printer.number(c"Loops Before Build", None, loops);
-        printer.number(c"Builds", None, builds);
-        printer.number(c"Build Rows", None, tables[Counter::BuildRows]);
-        printer.number(c"Hits", None, hits);
-        printer.number(c"Misses", None, misses);
-        printer.number(c"Peak Memory", Some(c"kB"), tables[Counter::PeakBytes].div_ceil(1024));
-        printer.number(c"Disk Used", Some(c"kB"), tables[Counter::BytesWritten].div_ceil(1024));
+        self.counters.explain(printer);
     }
 }

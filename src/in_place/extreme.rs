@@ -3,6 +3,7 @@
 use pgrx::pg_sys::{self, ExprContext, Oid};
 use winnow_engine::rows::Batch;
 
+use crate::expr::condition::is_ordered_as_integer;
 use crate::expr::datum::{Arena, Type};
 use crate::pg::Pg;
 use crate::pg::error::{check_interrupts, guard};
@@ -11,6 +12,7 @@ use crate::pg::executor::{Function, in_context, reset};
 pub struct Extreme<'e> {
     beats: Function<'e>,
     kind: Type,
+    is_integer: bool,
     context: Pg<'e, ExprContext>,
     /// One column. The extreme value comes first, if there has been any.
     rows: Batch,
@@ -26,7 +28,16 @@ impl<'e> Extreme<'e> {
         // SAFETY: the caller vouches for it.
         let beats = unsafe { Function::new(function, &[kind; 2], pg_sys::BOOLOID, collation) };
         let (rows, arena) = (Batch::new(1, [0], 2), Arena::default());
-        Self { beats, kind: Type::of(kind), context, rows, arena, has_value: false, has_null: false }
+        Self {
+            beats,
+            kind: Type::of(kind),
+            is_integer: is_ordered_as_integer(kind),
+            context,
+            rows,
+            arena,
+            has_value: false,
+            has_null: false,
+        }
     }
 
     pub fn clear(&mut self) {
@@ -44,10 +55,15 @@ impl<'e> Extreme<'e> {
     pub unsafe fn add(&mut self, batch: &Batch) -> bool {
         let (values, own) = (&batch.columns[0], &mut self.rows.columns[0]);
         let (mut best, mut winner, context) = (self.has_value.then_some(own.words[0]), None, self.context);
+        let known = || (0..batch.len).filter(|&row| !values.nulls[row]);
+        let word = |&row: &usize| values.words[row] as i64;
+        // Of integers, only the least and the greatest can win.
+        let ends = if self.is_integer { [known().min_by_key(word), known().max_by_key(word)] } else { [None; 2] };
+        let others = known().take(if self.is_integer { 0 } else { batch.len });
         // SAFETY: the caller vouches for the values. The winner is copied before the batch can change.
         unsafe {
             guard(|guard| {
-                for row in (0..batch.len).filter(|&row| !values.nulls[row]) {
+                for row in ends.into_iter().flatten().chain(others) {
                     check_interrupts();
                     reset(guard, context);
                     let mut beats =

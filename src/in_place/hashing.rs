@@ -1,9 +1,10 @@
 //! Hashing the keys of a lookup's rows, and the keys that it is asked for.
 
 use pgrx::pg_sys::{ExprContext, ExprState, Node, PlanState};
-use winnow_engine::rows::Batch;
+use winnow_engine::rows::{Batch, Column};
 
 use super::Key;
+use crate::expr::arithmetic::Expression;
 use crate::expr::datum::Type;
 use crate::expr::equality::KeyEncoding;
 use crate::expr::{scan_column, scan_columns};
@@ -56,9 +57,20 @@ impl<'e> RowExpr<'e> {
     }
 }
 
+fn mix(hash: u64, own: u64) -> u64 {
+    (hash.rotate_left(29) ^ own ^ own >> 32).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+}
+
+fn finish(hash: Option<u64>) -> u32 {
+    hash.map_or(NULL_HASH, |hash| ((hash >> 32) as u32).max(NULL_HASH + 1))
+}
+
 /// One side of the keys. An integer needs no hash function.
 pub struct Hasher<'e> {
     keys: Vec<(RowExpr<'e>, Option<Function<'e>>)>,
+    /// The same, if all are integers that can be computed on whole columns.
+    on_columns: Option<Vec<Expression>>,
+    all_rows: Vec<bool>,
     context: Pg<'e, ExprContext>,
 }
 
@@ -72,15 +84,32 @@ impl<'e> Hasher<'e> {
         exprs: List<'e, Node>,
         is_stored: bool,
     ) -> Self {
+        let is_integer = |key: &Key| matches!(key.equality.encoding(), KeyEncoding::Integer(_));
+        let on_columns = exprs.iter().map(|expr| Expression::recognise(expr, &mut scan_column));
+        let on_columns = (is_stored && keys.iter().all(is_integer)).then(|| on_columns.collect()).flatten();
         // SAFETY: the caller vouches for it, and the current memory context lasts as long as the node.
         let keys = keys.iter().zip(exprs.iter()).map(|(key, expr)| unsafe {
-            let is_integer = matches!(key.equality.encoding(), KeyEncoding::Integer(_));
             (
                 RowExpr::new(node, expr),
-                (!is_integer).then(|| key.equality.prepare_hash(key.stored_is_left == is_stored)),
+                (!is_integer(key)).then(|| key.equality.prepare_hash(key.stored_is_left == is_stored)),
             )
         });
-        Self { keys: keys.collect(), context }
+        Self { keys: keys.collect(), on_columns, all_rows: Vec::new(), context }
+    }
+
+    /// The first key, which must be an integer that is not NULL.
+    ///
+    /// # Safety
+    /// It must read only parameters.
+    pub unsafe fn integer(&self) -> i64 {
+        let none = &Batch::default();
+        // SAFETY: the caller vouches for it.
+        guard(|guard| unsafe { self.keys[0].0.value(guard, self.context, none, 0) }).unwrap_or(0) as i64
+    }
+
+    /// Whether it calls no function for a row.
+    pub fn is_quick(&self) -> bool {
+        self.on_columns.is_some()
     }
 
     /// Gives `visit` the hash of each of the first `len` rows.
@@ -89,7 +118,18 @@ impl<'e> Hasher<'e> {
     /// If the keys read the scan tuple, the rows must hold live values of it. `visit` must own nothing.
     #[inline]
     pub unsafe fn each(&mut self, batch: &Batch, len: usize, mut visit: impl FnMut(u32)) {
-        let Self { keys, context } = self;
+        let Self { keys, on_columns, all_rows, context } = self;
+        if let Some(keys) = on_columns {
+            let column = &|index: usize| &batch.columns[index];
+            all_rows.resize(len, true);
+            keys.iter_mut().for_each(|key| key.evaluate(column, all_rows));
+            let columns: Vec<&Column> =
+                keys.iter().map(|key| key.values(column).expect("a key reads a column")).collect();
+            let hash = |row: usize| {
+                columns.iter().try_fold(0, |hash, column| (!column.nulls[row]).then(|| mix(hash, column.words[row])))
+            };
+            return (0..len).for_each(|row| visit(finish(hash(row))));
+        }
         // SAFETY: the caller vouches for it. A value is hashed before the next reset.
         guard(|guard| unsafe {
             in_context(context.ecxt_per_tuple_memory(), || {
@@ -101,9 +141,9 @@ impl<'e> Hasher<'e> {
                         let own = function
                             .as_mut()
                             .map_or(value, |function| function.call(guard, [value]).unwrap_or(0) as u32 as u64);
-                        Some((hash.rotate_left(29) ^ own ^ own >> 32).wrapping_mul(0x9E37_79B9_7F4A_7C15))
+                        Some(mix(hash, own))
                     });
-                    visit(hash.map_or(NULL_HASH, |hash| ((hash >> 32) as u32).max(NULL_HASH + 1)));
+                    visit(finish(hash));
                 }
             });
         });

@@ -1,14 +1,19 @@
-//! Putting a lookup into a finished plan, and running it.
+//! Putting our nodes into a finished plan, and running a lookup.
 //!
 //! A lookup returns a superset of the rows that matter to the current scan, in their order. Stock's own expression
 //! then decides on each: the scan's qual, which becomes the lookup's filter, or the SubPlan's `testexpr`. So an
 //! expression sees only rows that it would have seen in stock's plan.
 
 pub mod arrays;
+mod child;
+mod counters;
 pub mod edit;
 mod execution;
 mod extreme;
 mod hashing;
+pub mod probe_plans;
+mod probes;
+mod results;
 
 use pgrx::pg_sys::Oid;
 use serde::{Deserialize, Serialize};
@@ -16,6 +21,8 @@ use serde::{Deserialize, Serialize};
 use crate::analysis::hazards::ReadAhead;
 use crate::expr::equality::Equality;
 pub use execution::Lookup;
+pub use probes::PROBE_COST;
+pub use results::Results;
 
 /// The indexes of the node's expression lists. Each has an entry for each key.
 pub const STORED_KEYS: usize = 0;
@@ -36,6 +43,10 @@ pub enum Keys {
         function: Oid,
         collation: Oid,
     },
+    /// The wanted keys are the parameters of a scalar subquery. These are the others that it reads.
+    Parameters {
+        inputs: Vec<i32>,
+    },
 }
 
 /// For a lookup that is the plan of an ANY or ALL SubPlan.
@@ -47,6 +58,8 @@ pub struct Sublink {
     pub keys_decide: bool,
     /// A NULL result is told from a false one.
     pub nulls_matter: bool,
+    /// It is a NOT IN that only filters, so after one NULL no row passes.
+    pub null_decides: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -57,6 +70,6 @@ pub struct Spec {
     pub read_ahead: ReadAhead,
     /// Computing a row's first key could fail, so a row is stored only once stock's expression has got past it.
     pub key_can_fail: bool,
-    /// The table is built at the second scan, however little the first has cost.
-    pub is_forced: bool,
+    /// The loops or probes after which the table is built, whatever they have cost.
+    pub build_after: Option<u64>,
 }

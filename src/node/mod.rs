@@ -6,7 +6,7 @@
 mod callbacks;
 mod emit;
 pub mod explain;
-mod partial_aggregates;
+pub mod partial_aggregates;
 pub mod path;
 pub mod plan;
 pub mod registry;
@@ -16,9 +16,10 @@ pub mod stock_paths;
 
 use std::ffi::CStr;
 
-use pgrx::pg_sys::{CustomScan, CustomScanState, PlannedStmt};
+use pgrx::pg_sys::{CustomScan, CustomScanState};
 use winnow_engine::rows::Column;
 
+use crate::analysis::sites::Sites;
 use crate::pg::{PathSite, Pg};
 use crate::runtime::{Limits, Shared};
 use explain::Printer;
@@ -39,8 +40,8 @@ pub trait Operator: Sync {
     /// The planner has finished the statement that this node was made for.
     fn after_planning(&self, _scan: Pg<CustomScan>) {}
 
-    /// May put its nodes into the plan that the statement will run, without paths.
-    fn edit_plan(&self, _statement: Pg<PlannedStmt>) {}
+    /// May put its nodes into the plan that the statement will run, without paths. It keeps the sites up to date.
+    fn edit_plan(&self, _plan: &mut Sites) {}
 
     fn begin<'e>(&self, node: &Started<'e>) -> Box<dyn Execution<'e> + 'e>;
 

@@ -77,7 +77,7 @@ impl<'e> State<'e> {
 
     pub fn next_row(&mut self) -> Option<Pg<'e, TupleTableSlot>> {
         loop {
-            let slot = self.emitter.next_row();
+            let slot = self.emitter.ready_row().or_else(|| self.emitter.next_row());
             if slot.is_some() || !self.advance() {
                 return slot;
             }

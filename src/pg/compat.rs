@@ -48,6 +48,14 @@ pub fn set_restrictions<'a>(_path: Pg<'a, pg_sys::CustomPath>, _restrictions: Li
 /// Whether the planner makes a semi join of `x IN (subquery)` when the subquery is correlated.
 pub const PULLS_UP_CORRELATED_IN: bool = cfg!(any(feature = "pg17", feature = "pg18"));
 
+/// What EXPLAIN calls the InitPlan with this number, which sets this parameter.
+pub fn init_plan_name(number: i32, param: i32) -> String {
+    match cfg!(any(feature = "pg15", feature = "pg16")) {
+        true => format!("InitPlan {number} (returns ${param})"),
+        false => format!("InitPlan {number}"),
+    }
+}
+
 /// From 18 on, a compiled projection must not be given a place for a result.
 pub const PROJECTION_HAS_RESULT: bool = !cfg!(feature = "pg18");
 

@@ -59,7 +59,8 @@ nodes! {
     ModifyTable = T_ModifyTable: Plan, Result = T_Result: Plan, Scan: Plan, CustomScan = T_CustomScan: Scan,
     SubqueryScan = T_SubqueryScan: Scan, BitmapHeapScan = T_BitmapHeapScan: Scan, CteScan = T_CteScan: Scan,
     FunctionScan = T_FunctionScan: Scan, IndexOnlyScan = T_IndexOnlyScan: Scan, IndexScan = T_IndexScan: Scan,
-    BitmapIndexScan = T_BitmapIndexScan: Scan, Hash = T_Hash: Plan,
+    BitmapIndexScan = T_BitmapIndexScan: Scan, Hash = T_Hash: Plan, Unique = T_Unique: Plan,
+    ProjectSet = T_ProjectSet: Plan, Gather = T_Gather: Plan, GatherMerge = T_GatherMerge: Plan,
     ValuesScan = T_ValuesScan: Scan, Limit = T_Limit: Plan, Join: Plan, HashJoin = T_HashJoin: Join,
     MergeJoin = T_MergeJoin: Join, NestLoop = T_NestLoop: Join, PlannedStmt,
 
@@ -89,7 +90,7 @@ fields! {
         aggfnoid: Oid, aggtype: Oid, inputcollid: Oid, args: List<'a, TargetEntry>, aggorder: List<'a, Node>,
         aggdistinct: List<'a, Node>, aggfilter: Maybe<'a, Node>, agglevelsup: Index, aggtransno: i32,
     }
-    ArrayExpr { multidims: bool }
+    ArrayExpr { multidims: bool, elements: List<'a, Node> }
     BoolExpr { boolop: BoolExprType::Type, args: List<'a, Node> }
     BooleanTest { arg: Pg<'a, Node>, booltesttype: BoolTestType::Type, location: i32 }
     CaseExpr { args: List<'a, CaseWhen> }
@@ -97,7 +98,7 @@ fields! {
     Const { consttype: Oid, constlen: i32, constvalue: Datum, constisnull: bool, constbyval: bool }
     FuncExpr { funcid: Oid, args: List<'a, Node> }
     NullTest { arg: Pg<'a, Node>, nulltesttype: NullTestType::Type, argisrow: bool }
-    OpExpr { opno: Oid, opfuncid: Oid, opresulttype: Oid, inputcollid: Oid, args: List<'a, Node>, location: i32 }
+    OpExpr { opno: Oid, opfuncid: Oid, inputcollid: Oid, args: List<'a, Node> }
     Param { paramkind: ParamKind::Type, paramid: i32 }
     PlaceHolderVar { phid: Index }
     RelabelType { arg: Pg<'a, Node> }
@@ -106,7 +107,7 @@ fields! {
     SubLink { subLinkType: SubLinkType::Type, testexpr: Maybe<'a, Node>, subselect: Pg<'a, Node> }
     SubPlan {
         subLinkType: SubLinkType::Type, testexpr: Maybe<'a, Node>, paramIds: Vec<i32>, plan_id: i32, useHashTable: bool,
-        unknownEqFalse: bool, setParam: Vec<i32>, parParam: Vec<i32>,
+        unknownEqFalse: bool, setParam: Vec<i32>, parParam: Vec<i32>, args: List<'a, Node>,
     }
     TargetEntry { expr: Pg<'a, Node>, resno: AttrNumber, ressortgroupref: Index, resjunk: bool }
     Var { varno: i32, varattno: AttrNumber, vartype: Oid, vartypmod: i32, varcollid: Oid, varlevelsup: Index }
@@ -201,10 +202,10 @@ fields! {
     }
     FunctionScan { functions: List<'a, Node> }
     HashJoin { hashclauses: List<'a, Node>, hashkeys: List<'a, Node> }
-    IndexOnlyScan { indexqual: List<'a, Node>, recheckqual: List<'a, Node> }
+    IndexOnlyScan { indexid: Oid, indexqual: List<'a, Node>, recheckqual: List<'a, Node>, indextlist: List<'a, TargetEntry> }
     BitmapIndexScan { indexqual: List<'a, Node> }
     Hash { hashkeys: List<'a, Node> }
-    IndexScan { indexqual: List<'a, Node>, indexqualorig: List<'a, Node> }
+    IndexScan { indexid: Oid, indexqual: List<'a, Node>, indexqualorig: List<'a, Node> }
     Join { joinqual: List<'a, Node> }
     Limit { limitOffset: Maybe<'a, Node>, limitCount: Maybe<'a, Node> }
     MergeAppend { mergeplans: List<'a, Plan> }
@@ -243,6 +244,7 @@ fields! {
     }
     ExplainState { analyze: bool, format: ExplainFormat::Type, deparse_cxt: List<'a, Node> }
     ExprContext { ecxt_scantuple: Pg<'a, TupleTableSlot>, ecxt_per_tuple_memory: MemoryContext }
+    Instrumentation { nfiltered1: f64 }
     ParallelContext { nworkers: i32, nworkers_launched: i32, seg: *mut dsm_segment }
     PlanState {
         plan: Pg<'a, Plan>, state: Pg<'a, EState>, instrument: Maybe<'a, Instrumentation>, qual: Maybe<'a, ExprState>,
@@ -258,7 +260,7 @@ fields! {
 // Catalogs.
 fields! {
     FormData_pg_attribute {
-        atttypid: Oid, attlen: i16, attbyval: bool, attalign: c_char, attnotnull: bool, attisdropped: bool,
+        atttypid: Oid, atttypmod: i32, attlen: i16, attbyval: bool, attalign: c_char, attisdropped: bool,
         attcollation: Oid,
     }
     FormData_pg_class { relam: Oid, relkind: c_char }
@@ -338,11 +340,6 @@ impl<'a> Pg<'a, PlannedStmt> {
     pub fn top_slot(self) -> Slot<'a> {
         slot!(self, planTree)
     }
-
-    pub fn has_exec_params(self) -> bool {
-        // SAFETY: the statement is well-formed.
-        unsafe { !(*self.raw()).paramExecTypes.is_null() }
-    }
 }
 
 impl<'a> Pg<'a, Plan> {
@@ -350,6 +347,28 @@ impl<'a> Pg<'a, Plan> {
         let is_scan = (NodeTag::T_SeqScan as u32..=NodeTag::T_CustomScan as u32).contains(&(self.tag() as u32));
         // SAFETY: the tags of the nodes that start with a `Scan` are a range.
         is_scan.then(|| unsafe { self.view() })
+    }
+}
+
+impl Pg<'_, Agg> {
+    /// The child's column, the equality and the collation, if it groups by just one.
+    pub fn only_key(self) -> Option<(AttrNumber, Oid, Oid)> {
+        // SAFETY: the arrays have `numCols` entries.
+        unsafe {
+            let Agg { numCols, grpColIdx, grpOperators, grpCollations, .. } = *self.raw();
+            (numCols == 1 && self.groupingSets().is_empty()).then(|| (*grpColIdx, *grpOperators, *grpCollations))
+        }
+    }
+}
+
+impl Pg<'_, Unique> {
+    /// As for an aggregate.
+    pub fn only_key(self) -> Option<(AttrNumber, Oid, Oid)> {
+        // SAFETY: the arrays have `numCols` entries.
+        unsafe {
+            let Unique { numCols, uniqColIdx, uniqOperators, uniqCollations, .. } = *self.raw();
+            (numCols == 1).then(|| (*uniqColIdx, *uniqOperators, *uniqCollations))
+        }
     }
 }
 

@@ -14,13 +14,15 @@ macro_rules! globals {
 globals! {
     cpu_operator_cost: f64,
     cpu_tuple_cost: f64,
-    cursor_tuple_fraction: f64,
+    enable_indexonlyscan: bool,
+    enable_indexscan: bool,
     enable_parallel_append: bool,
     max_parallel_workers_per_gather: i32,
     parallel_leader_participation: bool,
     parallel_setup_cost: f64,
     pgstat_track_functions: i32,
     process_shared_preload_libraries_in_progress: bool,
+    random_page_cost: f64,
     seq_page_cost: f64,
     track_io_timing: bool,
 }

@@ -233,7 +233,14 @@ macro_rules! plain_values {
 }
 
 plain_values!((), bool, i8, u8, i16, u16, i32, u32, i64, u64, usize, f64);
-plain_values!(pg_sys::Oid, pg_sys::Datum, NodeTag, pg_sys::QualCost, pg_sys::SemiAntiJoinFactors);
+plain_values!(
+    pg_sys::Oid,
+    pg_sys::TransactionId,
+    pg_sys::Datum,
+    NodeTag,
+    pg_sys::QualCost,
+    pg_sys::SemiAntiJoinFactors
+);
 
 handles! {
     [T] *mut T = *mut T, |pointer| pointer, |pointer| pointer;

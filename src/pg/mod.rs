@@ -11,6 +11,7 @@ pub mod error;
 pub mod executor;
 mod fields;
 pub mod globals;
+pub mod indexes;
 mod list;
 mod relids;
 mod scoped;

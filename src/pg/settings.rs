@@ -26,6 +26,9 @@ pub enum Direction {
 pub static MODE: Choice<Mode> = Choice::new(&[(c"auto", Mode::Auto), (c"off", Mode::Off), (c"force", Mode::Force)]);
 pub static SEMI_DIRECTION: Choice<Direction> =
     Choice::new(&[(c"auto", Direction::Auto), (c"forward", Direction::Forward), (c"reverse", Direction::Reverse)]);
+/// The scans that a lookup serves before it builds its table, if that is not left to their work.
+pub static LOOKUP_BUILD: Choice<Option<u64>> =
+    Choice::new(&[(c"auto", None), (c"first_scan", Some(0)), (c"third_scan", Some(2))]);
 pub static ENABLE_NOT_IN: Switch = Switch::new(c"winnow.enable_not_in", c"Enables pg_winnow's plans for NOT IN.");
 pub static ENABLE_SEMI_JOIN: Switch =
     Switch::new(c"winnow.enable_semi_join", c"Enables pg_winnow's plans for IN, EXISTS and NOT EXISTS.");
@@ -150,6 +153,11 @@ pub fn define() {
         c"winnow.semi_direction",
         c"Sets which side of a semi or anti join is hashed.",
         c"forward hashes the subquery, reverse hashes the outer side, and auto chooses by cost.",
+    );
+    LOOKUP_BUILD.define(
+        c"winnow.lookup_build",
+        c"Sets when a lookup builds its table.",
+        c"auto waits until its loops or index probes would have paid for that. The other values are for tests.",
     );
     // SAFETY: the prefix is copied.
     unsafe { sys::MarkGUCPrefixReserved(c"winnow".as_ptr()) };

@@ -72,7 +72,9 @@ wrapped! {
     safe fn func_parallel(function: Oid) -> c_char;
     safe fn func_strict(function: Oid) -> bool;
     safe fn func_volatile(function: Oid) -> c_char;
+    safe fn get_array_type(element: Oid) -> Oid;
     safe fn get_collation_isdeterministic(collation: Oid) -> bool;
+    safe fn get_commutator(operator: Oid) -> Oid;
     safe fn get_element_type(kind: Oid) -> Oid;
     safe fn get_extension_oid(name: &'a CStr, may_be_missing: bool) -> Oid;
     safe fn get_func_leakproof(function: Oid) -> bool;
@@ -82,6 +84,7 @@ wrapped! {
     safe fn get_op_hash_functions(operator: Oid, left: &'a mut Oid, right: &'a mut Oid) -> bool;
     safe fn get_op_opfamily_strategy(operator: Oid, family: Oid) -> c_int;
     safe fn get_opcode(operator: Oid) -> Oid;
+    safe fn get_opfamily_member(family: Oid, left: Oid, right: Oid, strategy: i16) -> Oid;
     safe fn get_oprrest(operator: Oid) -> Oid;
     safe fn get_range_collation(kind: Oid) -> Oid;
     safe fn get_range_subtype(kind: Oid) -> Oid;
@@ -94,13 +97,14 @@ wrapped! {
     safe fn GetUserId() -> Oid;
     safe fn op_hashjoinable(operator: Oid, kind: Oid) -> bool;
     safe fn op_strict(operator: Oid) -> bool;
+    safe fn ReindexIsProcessingIndex(index: Oid) -> bool;
+    safe fn TransactionIdPrecedes(a: TransactionId, b: TransactionId) -> bool;
     safe fn type_is_collatable(kind: Oid) -> bool;
     safe fn type_is_range(kind: Oid) -> bool;
 }
 
 // These read well-formed structures, or make new ones from them. They free nothing that a handle could lead to.
 wrapped! {
-    safe fn bms_is_member(member: c_int, set: Relids<'a>) -> bool;
     safe fn bms_is_subset(inner: Relids<'a>, outer: Relids<'a>) -> bool;
     safe fn bms_overlap(a: Relids<'a>, b: Relids<'a>) -> bool;
     safe fn bms_union(a: Relids<'a>, b: Relids<'a>) -> Relids<'a>;
@@ -115,7 +119,6 @@ wrapped! {
         root: Pg<'a, PlannerInfo>, relation: Pg<'a, RelOptInfo>, child: Pg<'a, Path>, target: Pg<'a, PathTarget>
     ) -> Pg<'a, ProjectionPath>;
     safe fn equal(a: Pg<'a, Node>, b: Pg<'a, Node>) -> bool;
-    safe fn ExecSupportsBackwardScan(plan: Pg<'a, Plan>) -> bool;
     safe fn ExplainPropertyBool(label: &'a CStr, value: bool, state: Pg<'a, ExplainState>);
     safe fn ExplainPropertyText(label: &'a CStr, value: &'a CStr, state: Pg<'a, ExplainState>);
     safe fn ExplainPropertyUInteger(label: &'a CStr, unit: Option<&'a CStr>, value: u64, state: Pg<'a, ExplainState>);
@@ -137,7 +140,6 @@ wrapped! {
     unsafe fn add_partial_path(relation: Pg<'a, RelOptInfo>, path: Pg<'a, Path>);
     unsafe fn add_path(relation: Pg<'a, RelOptInfo>, path: Pg<'a, Path>);
     unsafe fn bms_add_member(set: Relids<'a>, member: c_int) -> Relids<'a>;
-    unsafe fn bms_next_member(set: Relids<'a>, member: c_int) -> c_int;
     unsafe fn create_append_path(
         root: Pg<'a, PlannerInfo>, relation: Pg<'a, RelOptInfo>, complete: List<'a, Path>, partial: List<'a, Path>,
         pathkeys: List<'a, Node>, required_outer: Relids<'a>, workers: c_int, is_parallel_aware: bool, rows: f64
@@ -162,10 +164,10 @@ wrapped! {
     unsafe fn get_cheapest_fractional_path(relation: Pg<'a, RelOptInfo>, fraction: f64) -> Pg<'a, Path>;
     unsafe fn get_func_name(function: Oid) -> Option<&'a CStr>;
     unsafe fn IncrementVarSublevelsUp(tree: Pg<'a, Node>, by: c_int, from_level: c_int);
+    unsafe fn InstrAlloc(count: c_int, options: c_int, is_async: bool) -> Pg<'a, Instrumentation>;
     unsafe fn InstrStartNode(instrument: Pg<'a, Instrumentation>);
     unsafe fn InstrStopNode(instrument: Pg<'a, Instrumentation>, rows: f64);
     unsafe fn make_ands_explicit(clauses: List<'a, Node>) -> Pg<'a, Node>;
-    unsafe fn make_orclause(clauses: List<'a, Node>) -> Pg<'a, Node>;
     unsafe fn makeBoolConst(value: bool, is_null: bool) -> Pg<'a, Node>;
     unsafe fn makeConst(
         kind: Oid, modifier: i32, collation: Oid, len: c_int, value: Datum, is_null: bool, by_value: bool

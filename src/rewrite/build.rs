@@ -11,22 +11,16 @@ use pgrx::pg_sys::{self, BoolExpr, BoolExprType, FromExpr, Node, Query, RangeTbl
 
 use crate::pg::{List, Pg, make, sys};
 
-/// `LIMIT count`, or `OFFSET count`.
-///
-/// # Safety
-/// The current memory context must last for `'a`.
-pub unsafe fn row_count<'a>(count: i64) -> Pg<'a, Node> {
-    // SAFETY: the caller vouches for it.
-    unsafe { sys::makeConst(pg_sys::INT8OID, -1, pg_sys::InvalidOid, 8, count.into(), false, true) }.node()
-}
-
 /// Adds OFFSET 0, so that the planner takes the subquery as it stands.
 ///
 /// # Safety
 /// See the module.
 pub unsafe fn fence(query: Pg<Query>) {
     // SAFETY: the caller vouches for it.
-    unsafe { set!(query, limitOffset: row_count(0).raw(), limitOption: pg_sys::LimitOption::LIMIT_OPTION_COUNT) }
+    unsafe {
+        let zero = sys::makeConst(pg_sys::INT8OID, -1, pg_sys::InvalidOid, 8, 0i64.into(), false, true).node();
+        set!(query, limitOffset: zero.raw(), limitOption: pg_sys::LimitOption::LIMIT_OPTION_COUNT);
+    }
 }
 
 /// Adds a subquery to a range table, and returns a reference to it.
@@ -78,10 +72,10 @@ pub unsafe fn add_output<'a>(subquery: Pg<'a, Query>, index: i32, expr: Pg<'a, N
 ///
 /// # Safety
 /// See the module.
-pub unsafe fn add_condition<'a>(query: Pg<'a, Query>, condition: Option<Pg<'a, Node>>) {
+pub unsafe fn add_condition<'a>(query: Pg<'a, Query>, condition: Pg<'a, Node>) {
     // SAFETY: the caller vouches for it.
     unsafe {
-        set!(query.from(), quals: sys::make_and_qual(query.from().quals(), condition).map_or(null_mut(), Pg::raw))
+        set!(query.from(), quals: sys::make_and_qual(query.from().quals(), Some(condition)).map_or(null_mut(), Pg::raw))
     }
 }
 

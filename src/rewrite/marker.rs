@@ -1,7 +1,8 @@
 //! Markers: the join conditions that a rewrite adds, and what became of each.
 //!
 //! A marker is an ordinary `IS NOT FALSE` or `IS TRUE` test with an impossible
-//! source location, so a plan depends on no object of ours.
+//! source location, so a plan depends on no object of ours. The planner copies
+//! each condition several times, so a table of their addresses would lose them.
 
 use pgrx::pg_sys::{self, BoolTestType, BooleanTest, Node, PlannerInfo, RelOptInfo, RestrictInfo, SpecialJoinInfo};
 
@@ -34,8 +35,6 @@ pub struct Origin {
     pub rewrite: Rewrite,
     /// Another join reads its subquery too.
     pub runs_twice: bool,
-    /// Its level has a LIMIT that rows with a match count towards, and its subquery may be read twice.
-    pub allows_head_start: bool,
 }
 
 pub struct Marker {

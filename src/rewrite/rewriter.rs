@@ -1,16 +1,12 @@
 //! Finding the sublinks of a statement, and rewriting those that an operator could serve.
 
-use std::cell::OnceCell;
-
 use pgrx::pg_sys::{self, CmdType, FromExpr, JoinExpr, JoinType, Node, Query, SubLink};
 
 use super::marker::{Marker, Origin, Rewrite};
 use super::position::{self, Matters, Position};
 use super::sublink::{Sublink, refers_to_level};
-use super::{counted, indexed, inline, mark, redundant};
-use crate::analysis::effects::{
-    changes_stored_rows, ctes_have_side_effects, has_rechecks, may_vary, reading_has_side_effects, reads_cte,
-};
+use super::{counted, inline, mark, redundant};
+use crate::analysis::effects::{ctes_have_side_effects, has_rechecks, may_vary, reading_has_side_effects, reads_cte};
 use crate::analysis::failure::{can_fail, can_fail_before_output, can_fail_even_in_planning};
 use crate::analysis::journal::{self, Subject};
 use crate::analysis::{Reason, require, require_on};
@@ -25,72 +21,76 @@ const CTES_PER_LEVEL: i32 = 3;
 /// Each join multiplies the orders that the planner tries.
 const MAX_REWRITES: usize = 8;
 
-#[derive(Clone, Copy, PartialEq, Default)]
-pub enum Style {
-    /// Change nothing, and only report.
-    #[default]
-    DryRun,
-    Hashed,
-    /// Like `Hashed`, but where a sublink could be answered from an index, use a form that lets the planner do so.
-    Indexed,
+/// What the caller and the plan of the statement as it stands have shown.
+#[derive(Clone, Copy)]
+pub struct Facts {
+    pub is_read_whole: bool,
+    /// Whether joins are called for: for sublinks that are not correlated, and for those that are.
+    pub wants_joins: [Result<(), Reason>; 2],
 }
 
-#[derive(Default)]
-pub struct Outcome {
-    pub markers: Vec<Marker>,
-    /// Some sublink can be rewritten, or a WITH query can be inlined.
-    pub has_work: bool,
-    /// After a survey: the two styles differ.
-    pub has_indexed_form: bool,
-}
-
-/// What the plan of the statement as it stands has shown.
-#[derive(Clone, Copy, Default)]
-pub struct PlainPlan {
-    pub has_foreign_scan: bool,
-    pub has_foreign_write: bool,
-    /// A correlated SubPlan uses an index, so it reads few rows for each outer row, and none for a row that skips it.
-    pub has_index_probes: bool,
-}
-
-/// What a rewrite would do. This copies nothing of a statement that has no sublink.
-/// `may_be_cut_short` says that the caller may stop reading early, though the statement has no LIMIT.
-pub fn survey(statement: Pg<Query>, may_be_cut_short: bool) -> Outcome {
-    let mut rewriter = Rewriter { statement: Some(statement), may_be_cut_short, ..Rewriter::default() };
-    rewriter.visit_query(statement, false);
-    if rewriter.is_too_deep || rewriter.rewrites > MAX_REWRITES {
-        journal::note_subqueries(statement, if rewriter.is_too_deep { Reason::TooDeep } else { Reason::TooMany });
-        return Outcome::default();
+/// A quick test, which is false for most statements that have nothing to rewrite.
+pub fn may_apply(statement: Pg<Query>) -> bool {
+    let mut pending = vec![statement];
+    while let Some(query) = pending.pop() {
+        if query.hasSubLinks() || !query.cteList().is_empty() {
+            return true;
+        }
+        pending.extend(query.rtable().iter().filter_map(|table| table.subquery()));
     }
-    rewriter.outcome
+    false
 }
 
-/// A copy of the statement, with its sublinks rewritten.
-pub fn apply(statement: Pg<Query>, may_be_cut_short: bool, style: Style, plain: PlainPlan) -> (Pg<Query>, Outcome) {
-    let mut rewriter = Rewriter { style, plain, may_be_cut_short, statement: Some(statement), ..Rewriter::default() };
-    let query = statement.deep_copy();
+/// A rewritten statement with the markers of its new joins, unless there is nothing to rewrite.
+pub fn apply(original: Pg<Query>, facts: Facts) -> Option<(Pg<Query>, Vec<Marker>)> {
+    let is_fragile = can_fail_before_output(original, &[]);
+    let mut rewriter = Rewriter {
+        facts,
+        is_fragile,
+        is_fragile_beside_not_in: is_fragile
+            && (!facts.is_read_whole || can_fail_before_output(original, &left_sides_of_not_in(original))),
+        original,
+        ctes: Vec::new(),
+        depth: 0,
+        limit: Ok(()),
+        markers: Vec::new(),
+        has_changed: false,
+    };
+    let query = original.deep_copy();
     rewriter.visit_query(query, false);
-    (query, rewriter.outcome)
+    rewriter.limit.inspect_err(|&reason| journal::note_subqueries(original, reason)).ok()?;
+    (rewriter.has_changed || !rewriter.markers.is_empty()).then_some((query, rewriter.markers))
 }
 
-/// Unless the style is a dry run, the trees that it visits are its own copy. All its unsafe blocks rest on that.
-#[derive(Default)]
+/// Of conditions `x NOT IN (uncorrelated subquery)` in the top WHERE.
+fn left_sides_of_not_in(statement: Pg<Query>) -> Vec<Pg<Node>> {
+    let positions = position::find(slot!(statement.from(), quals), Matters::Truth).into_iter();
+    let left_sides = positions.filter_map(|position| {
+        let (node, link) = recognise(position)?;
+        let is_lone_not_in =
+            position.required == Some(link.is_negated) && link.equalities.len() == 1 && !link.is_correlated;
+        node.testexpr()?.cast::<pg_sys::OpExpr>().filter(|_| is_lone_not_in)?.args().first()
+    });
+    left_sides.collect()
+}
+
+/// The trees that it visits are its own copy. All its unsafe blocks rest on that.
 struct Rewriter<'a> {
-    style: Style,
-    may_be_cut_short: bool,
-    plain: PlainPlan,
-    /// As the user wrote it.
-    statement: Option<Pg<'a, Query>>,
-    is_fragile: OnceCell<bool>,
-    is_fragile_beside_not_in: OnceCell<bool>,
-    rewrites: usize,
-    only_reads: OnceCell<bool>,
+    facts: Facts,
+    original: Pg<'a, Query>,
+    /// The statement could fail if its conditions ran in another order.
+    is_fragile: bool,
+    /// The same, but for the left sides of NOT IN. An anti join computes those for no more rows than stock does.
+    is_fragile_beside_not_in: bool,
     /// The WITH lists of the current level and those around it.
     ctes: Vec<Pg<'a, Node>>,
     /// How many levels are around the current one, and the current one.
     depth: i32,
-    is_too_deep: bool,
-    outcome: Outcome,
+    /// The limit that the statement has passed, if any.
+    limit: Result<(), Reason>,
+    markers: Vec<Marker>,
+    /// By a rule that needs no marker.
+    has_changed: bool,
 }
 
 /// The query level that is being rewritten.
@@ -104,8 +104,10 @@ struct Level<'a> {
 impl<'a> Rewriter<'a> {
     /// Inner levels go first, so nothing that a rewrite adds is visited.
     fn visit_query(&mut self, query: Pg<'a, Query>, parent_is_rechecked: bool) {
-        self.is_too_deep |= self.depth + query.cteList().len() as i32 / CTES_PER_LEVEL >= MAX_LEVELS;
-        if self.is_too_deep {
+        self.limit = self
+            .limit
+            .and(require(self.depth + query.cteList().len() as i32 / CTES_PER_LEVEL < MAX_LEVELS, Reason::TooDeep));
+        if self.limit.is_err() {
             return;
         }
         if !query.cteList().is_empty() && ctes_have_side_effects(query) {
@@ -135,40 +137,12 @@ impl<'a> Rewriter<'a> {
         }
     }
 
-    /// Whether the statement could fail if its conditions ran in another order.
-    fn is_fragile(&self) -> bool {
-        *self.is_fragile.get_or_init(|| self.statement.is_none_or(|statement| can_fail_before_output(statement, &[])))
-    }
-
-    /// The same, but for the left sides of conditions `x NOT IN (uncorrelated subquery)`. An anti join computes
-    /// those for no more rows than stock does, if all rows are wanted.
-    fn is_fragile_beside_not_in(&self) -> bool {
-        let Some(statement) = self.statement.filter(|_| self.is_fragile() && !self.may_be_cut_short) else {
-            return self.is_fragile();
-        };
-        *self.is_fragile_beside_not_in.get_or_init(|| {
-            let positions = position::find(slot!(statement.from(), quals), Matters::Truth).into_iter();
-            let left_sides = positions.filter_map(|position| {
-                let (node, link) = recognise(position)?;
-                let is_lone_not_in =
-                    position.required == Some(link.is_negated) && link.equalities.len() == 1 && !link.is_correlated;
-                node.testexpr()?.cast::<pg_sys::OpExpr>().filter(|_| is_lone_not_in)?.args().first()
-            });
-            can_fail_before_output(statement, &Vec::from_iter(left_sides))
-        })
-    }
-
     fn inline_ctes(&mut self, level: Pg<'a, Query>) {
         for cte in inline::candidates(level) {
-            if ENABLE_SET_OPS.get()
-                && *self.only_reads.get_or_init(|| self.statement.is_some_and(inline::only_reads))
-                && !self.is_fragile()
-            {
-                self.outcome.has_work = true;
-                if self.style != Style::DryRun {
-                    // SAFETY: see the type.
-                    unsafe { set!(cte, ctematerialized: pg_sys::CTEMaterialize::CTEMaterializeNever) };
-                }
+            if ENABLE_SET_OPS.get() && !self.is_fragile && inline::only_reads(self.original) {
+                self.has_changed = true;
+                // SAFETY: see the type.
+                unsafe { set!(cte, ctematerialized: pg_sys::CTEMaterialize::CTEMaterializeNever) };
             }
         }
     }
@@ -194,9 +168,6 @@ impl<'a> Rewriter<'a> {
         if query.jointree().is_none() || reading_has_side_effects(query) {
             return journal::note_subqueries(query, Reason::SideEffects);
         }
-        if self.plain.has_foreign_write && changes_stored_rows(query.commandType()) {
-            return journal::note_subqueries(query, Reason::ForeignWrite);
-        }
         self.replace_counts(slot!(query.from(), quals), level);
         self.visit_level(level);
     }
@@ -204,15 +175,12 @@ impl<'a> Rewriter<'a> {
     /// EvalPlanQual would recheck the join that an EXISTS becomes against one row, and the count against all.
     fn replace_counts(&mut self, filter: Slot<'a>, level: Level<'a>) {
         let has_count = || any_node(filter.get(), |node| counted::recognise(node).is_some());
-        if !level.is_rechecked && ENABLE_SEMI_JOIN.get() && has_count() && !self.is_fragile() {
-            self.outcome.has_work = true;
-            if self.style != Style::DryRun {
-                // SAFETY: see the type. Both forms are boolean, and never NULL.
-                unsafe {
-                    let replace =
-                        |node| counted::recognise(node).map(|(link, holds)| counted::into_exists(link, holds));
-                    filter.set(substitute(filter.get(), replace));
-                }
+        if !level.is_rechecked && ENABLE_SEMI_JOIN.get() && !self.is_fragile && has_count() {
+            self.has_changed = true;
+            // SAFETY: see the type. Both forms are boolean, and never NULL.
+            unsafe {
+                let replace = |node| counted::recognise(node).map(|(link, holds)| counted::into_exists(link, holds));
+                filter.set(substitute(filter.get(), replace));
             }
         }
     }
@@ -289,10 +257,12 @@ impl<'a> Rewriter<'a> {
                     continue;
                 }
                 let is_fragile = can_fail(node.testexpr());
-                if let Some(conditions) = self.make_anti_join(level, link) {
-                    // SAFETY: see the type. The filter is true only if the sublink has this value.
-                    unsafe { position.slot.set(sys::makeBoolConst(required == Some(true), false)) };
-                    added[usize::from(is_fragile)].extend(conditions);
+                let origin =
+                    Origin { subject: Subject::subquery(link.subquery), rewrite: Rewrite::AntiJoin, runs_twice: false };
+                // SAFETY: see the type. The filter is true only if the sublink has this value.
+                unsafe {
+                    added[usize::from(is_fragile)].push(link.into_anti_join(self.new_marker(origin)));
+                    position.slot.set(sys::makeBoolConst(required == Some(true), false));
                 }
             } else if position.is_plain_conjunct && required.is_some_and(|value| stock_makes_join(&link, value)) {
                 self.simplify_semi_join(level, &link);
@@ -309,7 +279,11 @@ impl<'a> Rewriter<'a> {
     /// Whether the settings allow this rewrite, and it could raise no error that stock would not.
     fn allows(&self, link: &Sublink<'a>, only_false_matters: bool, rewrite: Rewrite) -> Result<(), Reason> {
         require_on(if !link.equalities.is_empty() && only_false_matters { &ENABLE_NOT_IN } else { &ENABLE_SEMI_JOIN })?;
-        let is_fragile = if rewrite == Rewrite::AntiJoin { self.is_fragile_beside_not_in() } else { self.is_fragile() };
+        self.limit?;
+        if rewrite != Rewrite::Simpler {
+            self.facts.wants_joins[usize::from(link.is_correlated)]?;
+        }
+        let is_fragile = if rewrite == Rewrite::AntiJoin { self.is_fragile_beside_not_in } else { self.is_fragile };
         // Stock may never run the subquery, and its planner may drop it unseen. So even constants in it count.
         let right_sides = link
             .equalities
@@ -320,19 +294,13 @@ impl<'a> Rewriter<'a> {
                 .map(Some)
                 .chain([link.subquery.tree()])
                 .any(|tree| self.holds_with_ctes(tree, can_fail_even_in_planning));
-        require(!is_fragile && !fails, Reason::CouldFail)?;
-        require(!(link.is_correlated && self.plain.has_index_probes), Reason::Indexed)
+        require(!is_fragile && !fails, Reason::CouldFail)
     }
 
     fn new_marker(&mut self, origin: Origin) -> usize {
-        self.outcome.markers.push(Marker::new(origin));
-        self.outcome.markers.len() - 1
-    }
-
-    /// Every use of an index runs the subquery more than once, and not for all its rows.
-    fn usable_index(&self, link: &Sublink<'a>) -> Option<indexed::Index> {
-        indexed::index_on_output(link)
-            .filter(|_| !self.plain.has_foreign_scan && !self.holds_with_ctes(link.subquery.tree(), may_vary))
+        self.limit = self.limit.and(require(self.markers.len() < MAX_REWRITES, Reason::TooMany));
+        self.markers.push(Marker::new(origin));
+        self.markers.len() - 1
     }
 
     /// Once the subquery's tables join the others, the planner may run their conditions in any order.
@@ -343,34 +311,9 @@ impl<'a> Rewriter<'a> {
                 || redundant::keeps_rechecks(link.subquery) && !self.has_outer_references(link.subquery.tree()))
             && self.allows(link, false, Rewrite::Simpler).is_ok()
         {
-            self.outcome.has_work = true;
-            if self.style != Style::DryRun {
-                // SAFETY: see the type. This is the subquery of an IN.
-                unsafe { redundant::drop_all(link.subquery) };
-            }
-        }
-    }
-
-    fn make_anti_join(&mut self, level: Level<'a>, mut link: Sublink<'a>) -> Option<Vec<Pg<'a, Node>>> {
-        let subject = Subject::subquery(link.subquery);
-        // In an ordinary anti join, EvalPlanQual would not run the whole subquery again, as it does for NOT IN.
-        let index = self.usable_index(&link).filter(|_| !level.is_rechecked);
-        let has_indexed_form = self.style != Style::Hashed && index.is_some() && !self.is_fragile();
-        (self.outcome.has_work, self.rewrites) = (true, self.rewrites + 1);
-        self.outcome.has_indexed_form |= has_indexed_form;
-        match self.style {
-            Style::DryRun => None,
-            Style::Indexed if has_indexed_form => Some(indexed::as_plain_conditions(&link)),
-            _ => {
-                if index.is_some_and(|index| index.may_hold_null) {
-                    // SAFETY: see the type. The caller replaces the sublink.
-                    unsafe { indexed::put_null_first(&mut link) };
-                }
-                let origin =
-                    Origin { subject, rewrite: Rewrite::AntiJoin, runs_twice: false, allows_head_start: false };
-                // SAFETY: as above.
-                Some(vec![unsafe { link.into_anti_join(self.new_marker(origin)) }])
-            }
+            self.has_changed = true;
+            // SAFETY: see the type. This is the subquery of an IN.
+            unsafe { redundant::drop_all(link.subquery) };
         }
     }
 
@@ -381,33 +324,14 @@ impl<'a> Rewriter<'a> {
         rows_for: impl Fn(Pg<'a, SubLink>) -> Option<Slot<'a>>,
     ) {
         let Some((node, link)) = recognise(position) else { return };
-        if noting(node, self.allows_mark(level, position, &link)).is_none() {
-            return;
-        }
-        (self.outcome.has_work, self.rewrites) = (true, self.rewrites + 1 + usize::from(runs_twice(position, &link)));
-        let has_index = self.style != Style::Hashed && !level.is_rechecked && self.usable_index(&link).is_some();
-        self.outcome.has_indexed_form |= has_index;
-        if self.style == Style::Indexed && has_index {
-            // SAFETY: see the type.
-            unsafe {
-                position.slot.set(mark::replace(&link, position.matters, |unknown| indexed::has_match(&link, unknown)))
-            };
-        } else if self.style != Style::DryRun
-            && let Some(rows) = noting(node, rows_for(node).ok_or(Reason::Position))
-        {
-            let origin = Origin {
-                subject: Subject::subquery(link.subquery),
-                rewrite: Rewrite::MarkJoin,
-                runs_twice: runs_twice(position, &link),
-                allows_head_start: level.query.limitCount().is_some()
-                    && !only_false_matters(position, &link)
-                    && !self.holds_with_ctes(link.subquery.tree(), may_vary),
-            };
-            // SAFETY: see the type. Each join takes apart a copy of its own.
-            unsafe {
-                let join = |unknown| mark::join(level.query, rows, link.deep_copy(), unknown, self.new_marker(origin));
-                position.slot.set(mark::replace(&link, position.matters, join));
-            }
+        let rows = self.allows_mark(level, position, &link).and_then(|()| rows_for(node).ok_or(Reason::Position));
+        let Some(rows) = noting(node, rows) else { return };
+        let subject = Subject::subquery(link.subquery);
+        let origin = Origin { subject, rewrite: Rewrite::MarkJoin, runs_twice: runs_twice(position, &link) };
+        // SAFETY: see the type. Each join takes apart a copy of its own.
+        unsafe {
+            let join = |unknown| mark::join(level.query, rows, link.deep_copy(), unknown, self.new_marker(origin));
+            position.slot.set(mark::replace(&link, position.matters, join));
         }
     }
 

@@ -9,15 +9,14 @@
 
 use std::ptr::null_mut;
 
-use pgrx::pg_sys::{
-    self, BoolExpr, BoolExprType, FromExpr, Node, NodeTag, OpExpr, Param, Query, SubLink, SubLinkType, TargetEntry, Var,
-};
+use pgrx::pg_sys::{self, FromExpr, Node, NodeTag, OpExpr, Param, Query, SubLink, SubLinkType, TargetEntry, Var};
 use winnow_engine::join::MAX_KEYS;
 
 use super::build::{add_condition, select_from};
 use super::marker::make_marker;
 use super::redundant;
 use crate::analysis::effects::{has_row_bound, has_side_effects};
+use crate::analysis::plans::comparisons;
 use crate::analysis::{Reason, failure, require};
 use crate::expr::equality::Equality;
 use crate::pg::walk::{any_node, is_deeper_than, substitute};
@@ -46,17 +45,10 @@ impl<'a> Sublink<'a> {
     pub fn recognise(link: Pg<'a, SubLink>) -> Result<Self, Reason> {
         let subquery = link.subselect().cast::<Query>().ok_or(Reason::NotServed)?;
         require(!is_deeper_than(link, MAX_TREE_DEPTH), Reason::TooDeep)?;
-        let (connective, is_negated) = match link.subLinkType() {
-            SubLinkType::ANY_SUBLINK | SubLinkType::EXISTS_SUBLINK => (BoolExprType::AND_EXPR, false),
-            SubLinkType::ALL_SUBLINK => (BoolExprType::OR_EXPR, true),
-            _ => return Err(Reason::NotServed),
-        };
-        let comparisons: Vec<Pg<Node>> = match link.testexpr().and_then(Pg::cast::<BoolExpr>) {
-            Some(all) if all.boolop() == connective => all.args().iter().collect(),
-            _ => link.testexpr().into_iter().collect(),
-        };
-        let equalities = comparisons.into_iter().map(|comparison| equality(comparison.cast()?, is_negated));
-        let equalities: Vec<_> = equalities.collect::<Option<_>>().ok_or(Reason::Unhashable)?;
+        let is_negated = link.subLinkType() == SubLinkType::ALL_SUBLINK;
+        let is_test = matches!(link.subLinkType(), SubLinkType::ANY_SUBLINK | SubLinkType::EXISTS_SUBLINK);
+        require(is_test || is_negated, Reason::NotServed)?;
+        let equalities = equalities(link.testexpr(), is_negated).ok_or(Reason::Unhashable)?;
         let is_correlated = refers_to_level(subquery, 1);
         require(is_correlated || refers_to_level(link.testexpr(), 0), Reason::EvaluatedOnce)?;
         require(equalities.len() <= MAX_KEYS, Reason::TooManyColumns)?;
@@ -101,20 +93,8 @@ impl<'a> Sublink<'a> {
     /// `NOT EXISTS (SELECT FROM subquery WHERE (x = y) IS NOT FALSE)`, which is true just where the IN is false.
     ///
     /// # Safety
-    /// As for `not_exists`.
-    pub unsafe fn into_anti_join(self, marker: usize) -> Pg<'a, Node> {
-        // SAFETY: the caller vouches for it.
-        unsafe { self.not_exists(|conditions| Some(make_marker(marker, sys::make_ands_explicit(conditions), true))) }
-    }
-
-    /// `NOT EXISTS (SELECT FROM subquery WHERE ...)`, with a condition made of the equalities.
-    ///
-    /// # Safety
     /// It takes the sublink's trees apart, so nothing else may use them.
-    pub unsafe fn not_exists(
-        self,
-        make_condition: impl FnOnce(List<'a, Node>) -> Option<Pg<'a, Node>>,
-    ) -> Pg<'a, Node> {
+    pub unsafe fn into_anti_join(self, marker: usize) -> Pg<'a, Node> {
         let mut subquery = self.subquery;
         // SAFETY: the caller vouches for it. What moves into a subquery moves one level down.
         unsafe {
@@ -132,12 +112,17 @@ impl<'a> Sublink<'a> {
                 subquery = select_from(subquery);
                 conditions
             };
-            add_condition(subquery, make_condition(conditions));
+            add_condition(subquery, make_marker(marker, sys::make_ands_explicit(conditions), true));
             let exists = make::<SubLink>();
             set!(exists, subLinkType: SubLinkType::EXISTS_SUBLINK, subselect: subquery.node().raw(), location: -1);
             sys::make_notclause(exists.node())
         }
     }
+}
+
+/// The columns' equalities in the test of an IN, or if `is_negated`, of a `<> ALL`.
+pub fn equalities(test: Option<Pg<Node>>, is_negated: bool) -> Option<Vec<Pg<OpExpr>>> {
+    comparisons(test, is_negated).into_iter().map(|comparison| equality(comparison.cast()?, is_negated)).collect()
 }
 
 /// A copy of the comparison as a hashable equality, if it is one or the negation of one.

@@ -2,9 +2,11 @@
 //!
 //! Each kind has a file with its NULL table and the cases that it declines: [`not_in`], [`semi`], [`mark`] and
 //! [`plain`]. All leave to stock volatile functions, row locks below the join, and LATERAL references.
+//! [`site`] offers paths for them, and [`filters`] makes one of a scan's filter in the finished plan.
 
 mod clauses;
 mod estimate;
+mod filters;
 mod mark;
 mod not_in;
 mod plain;
@@ -19,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use winnow_engine::join::NullRule;
 
 use crate::analysis::Reason;
+use crate::analysis::sites::Sites;
 use crate::build_probe::{BuildProbe, Exprs, Spec, scan_tuple};
 use crate::node::explain::Printer;
 use crate::node::path::Offers;
@@ -66,6 +69,10 @@ impl Operator for Join {
     fn complete_plan(&self, plan: NewPlan) {
         scan_tuple::describe_join(plan);
         specs(plan.scan).1.marker.into_iter().for_each(|number| marker::note_planned(plan.root, number));
+    }
+
+    fn edit_plan(&self, sites: &mut Sites) {
+        filters::serve(sites);
     }
 
     fn begin<'e>(&self, node: &Started<'e>) -> Box<dyn Execution<'e> + 'e> {

@@ -1,7 +1,7 @@
 //! Offering our nodes for a join.
 
 use pgrx::pg_sys::{self, JoinPathExtraData, JoinType as PgJoin, Node, NodeTag, Path, PlannerInfo, RelOptInfo, Var};
-use winnow_engine::join::{HeadStart, Keep, NullRule, Side};
+use winnow_engine::join::{Keep, NullRule, Side};
 
 use super::clauses::JoinClauses;
 use super::shape::{INNER, JoinType, OUTER, Proposal, Shape};
@@ -14,16 +14,12 @@ use crate::analysis::hazards::{
 use crate::analysis::{Reason, journal, planning, require, tree};
 use crate::build_probe::cost::{self, Work};
 use crate::build_probe::{Candidate, Exprs, KeySpec, Spec, scan_tuple};
-use crate::expr::equality::KeyEncoding;
 use crate::node::path::{Children, Offers, Template, retain_paths};
 use crate::pg::{JoinCall, List, Pg, compat, settings, sys};
 use crate::rewrite::marker::{self, Origin, Rewrite, marker_of};
 
 /// The factor by which a row estimate must be too low for that to matter.
 const GROSS_ERROR: f64 = 10.0;
-/// A head start is for a LIMIT that fits one batch. In case it fails, it searches only this share of the subquery.
-const MAX_HEAD_START_ROWS: f64 = 1024.0;
-const HEAD_START_SHARE: f64 = 1.0 / 16.0;
 
 struct Site<'a> {
     root: Pg<'a, PlannerInfo>,
@@ -133,13 +129,11 @@ impl<'a> Site<'a> {
             retain_paths(joined, |path| !self.displaces(path));
         }
         let serial = Children::serial(vec![outer, inner]);
-        let head_start = self.head_start(&shape, &clauses, hazards);
-        let parallel = (self.may_be_parallel() && head_start.is_none() && !self.stock_may_beat_workers(&shape))
+        let parallel = (self.may_be_parallel() && !self.stock_may_beat_workers(&shape))
             .then(|| Children::parallel(self.sides.iter().map(|&side| Children::parallel_path(side))))
             .flatten();
         for proposal in proposals {
-            let mut candidate = self.candidate(proposal, &clauses, hazards);
-            candidate.spec.head_start = head_start;
+            let candidate = self.candidate(proposal, &clauses, hazards);
             require(must_win || !self.misleads_later_joins(&candidate.work), Reason::Underestimated)?;
             let paths = candidate.paths(&serial, parallel.as_ref());
             costs = [0, 1].map(|form| costs[form].min(paths.total_costs()[form]));
@@ -176,27 +170,6 @@ impl<'a> Site<'a> {
             && cost::shortest_loop_beats_workers(self.sides[OUTER].rows(), self.root.limit_tuples())
             && shape.can_hash_outer()
             && stock_loops()
-    }
-
-    /// For a first page, where stock would loop over the subquery and could be done before we had hashed either side.
-    fn head_start(&self, shape: &Shape, clauses: &JoinClauses<'a>, hazards: Hazards) -> Option<HeadStart> {
-        let (limit, [outer, inner]) = (self.root.limit_tuples(), self.sides);
-        let is_first_page = hazards.read_ahead == ReadAhead::Modestly
-            && !hazards.is_rerun
-            && (1.0..=MAX_HEAD_START_ROWS.min(outer.rows() / 2.0)).contains(&limit);
-        let has_plain_keys =
-            !shape.has_residual && clauses.keys.iter().all(|key| key.equality.encoding() != KeyEncoding::Hashed);
-        // If it fails, the first outer rows are made again.
-        let [outer_path, inner_path] = self.sides.map(|side| side.cheapest_total_path().expect("a planned side"));
-        let first_rows_cost = outer_path.startup_cost() + outer_path.total_cost() * limit / outer.rows();
-        (self.marker?.1.allows_head_start
-            && is_first_page
-            && first_rows_cost < inner_path.total_cost()
-            && has_plain_keys
-            && !reads_foreign_table(self.root)
-            && shape.can_hash_outer()
-            && !stock_would_hash(inner))
-        .then(|| HeadStart { rows: limit as usize, searched_rows: (inner.rows() * HEAD_START_SHARE) as usize })
     }
 
     /// Spares small and indexed joins the work of costing our nodes.

@@ -2,25 +2,20 @@
 //!
 //! The server hashes only a constant array, and searches any other from its start for each row.
 
-use pgrx::pg_sys::{self, Node, NodeTag, Param, Plan, ScalarArrayOpExpr, SubLinkType};
+use pgrx::pg_sys::{self, ArrayExpr, Const, Node, NodeTag, Oid, Param, Plan, ScalarArrayOpExpr};
 
 use super::is_tiny;
-use crate::analysis::plans::exec_param;
+use crate::analysis::effects::has_side_effects;
+use crate::analysis::plans::{exec_param, has_rechecks};
 use crate::expr::datum::Type;
 use crate::expr::equality::Equality;
-use crate::in_place::arrays::{Hashing, hash_arrays};
+use crate::in_place::arrays::{Hashing, MIN_HASHED_ELEMENTS, hash_arrays};
+use crate::in_place::edit::Editor;
 use crate::pg::walk::any_node;
 use crate::pg::{Pg, sys};
 
 /// Hashing an array takes about as long as searching it this many times.
 const MIN_FILTERED_ROWS: f64 = 16.0;
-
-/// The parameters of the node's `ARRAY(subquery)`s that run only once.
-pub fn fixed_by<'a>(statement: Pg<'a, pg_sys::PlannedStmt>, plan: Pg<'a, Plan>) -> impl Iterator<Item = i32> {
-    let runs_once = move |id: i32| statement.subplans().numbered(id).is_some_and(|plan| plan.extParam().is_empty());
-    let arrays = plan.initPlan().iter().filter(|subplan| subplan.subLinkType() == SubLinkType::ARRAY_SUBLINK);
-    arrays.filter(move |subplan| runs_once(subplan.plan_id())).flat_map(|subplan| subplan.setParam())
-}
 
 /// The array is hashed for each execution, which the filter of a probe for one row would not repay.
 pub fn filters_many_rows(plan: Pg<Plan>) -> bool {
@@ -28,24 +23,57 @@ pub fn filters_many_rows(plan: Pg<Plan>) -> bool {
     plan.plan_rows() >= MIN_FILTERED_ROWS || (is_full_scan && !is_tiny(plan))
 }
 
-pub fn serve(scan: Pg<Plan>, fixed: &[i32]) {
+pub fn serve<'a>(editor: &mut Editor<'a>, scan: Pg<'a, Plan>, fixed: &[(i32, Pg<Plan>)]) {
+    let statement = editor.statement;
     let hashing = |node: Pg<Node>| {
         let test = node.cast::<ScalarArrayOpExpr>()?;
-        let [value, array] = test.args().exactly().filter(|&[_, array]| array.is::<Param>())?;
-        let element = Some(sys::get_element_type(sys::getBaseType(array.result_type())))
-            .filter(|&kind| kind != pg_sys::InvalidOid)?;
+        let [value, array] = test.args().exactly().filter(|&[_, array]| !array.is::<Const>())?;
+        let element = Some(sys::get_element_type(array.result_type())).filter(|&kind| kind != pg_sys::InvalidOid)?;
         // The server's table points into the array. A statement's parameter may have to be unpacked for each row.
+        let needs_copy = exec_param(array).is_none() && !(array.is::<Param>() && Type::of(element).by_value);
         let is_lasting = match exec_param(array) {
-            Some(param) => fixed.contains(&param),
-            None => Type::of(element).by_value,
+            Some(param) => fixed.iter().any(|&(known, _)| known == param),
+            None => !needs_copy || (is_fixed(array, element) && !has_rechecks(statement)),
         };
         let operator = if test.useOr() { test.opno() } else { sys::get_negator(test.opno()) };
         let is_served = is_lasting && operator != pg_sys::InvalidOid && sys::op_strict(test.opno());
         let equality =
             is_served.then(|| Equality::of(operator, [value.result_type(), element], test.inputcollid()))??;
-        Some(Hashing { function: equality.common_hash()?, negator: (!test.useOr()).then(|| equality.function()) })
+        Some(Hashing {
+            function: equality.common_hash()?,
+            negator: (!test.useOr()).then(|| equality.function()),
+            needs_copy,
+        })
     };
     if any_node(scan.qual(), |node| hashing(node).is_some()) {
-        hash_arrays(scan, &hashing);
+        hash_arrays(editor, scan, &hashing);
     }
+}
+
+/// Whether `ARRAY(SELECT unnest(array))` has the same elements for every row. A short list is not worth that.
+fn is_fixed(array: Pg<Node>, element: Oid) -> bool {
+    use NodeTag::*;
+    let is_known = |node: Pg<Node>| match node.tag() {
+        T_Param => exec_param(node).is_none(),
+        tag => matches!(
+            tag,
+            T_Const
+                | T_List
+                | T_FuncExpr
+                | T_OpExpr
+                | T_RelabelType
+                | T_CoerceViaIO
+                | T_ArrayExpr
+                | T_CoalesceExpr
+                | T_SQLValueFunction
+        ),
+    };
+    let is_short = array.cast::<ArrayExpr>().is_some_and(|list| list.elements().len() < MIN_HASHED_ELEMENTS as usize);
+    let unpacks_whole =
+        sys::get_array_type(element) == array.result_type() && sys::get_element_type(element) == pg_sys::InvalidOid;
+    !is_short
+        && unpacks_whole
+        && element != pg_sys::RECORDOID
+        && !any_node(array, |node| !is_known(node))
+        && !has_side_effects(array)
 }

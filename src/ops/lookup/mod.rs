@@ -2,7 +2,7 @@
 //!
 //! It is put into the finished plan, so it reaches any subquery, and leaves the rest of stock's plan as it is.
 //! [`scans`] serves a scan with a qual `key = parameter`, and [`sublinks`] the subquery of an IN, ANY or ALL.
-//! [`arrays`] needs no node.
+//! That asks one of the [`indexes`] first, if it can. [`results`] serves a scalar subquery. [`arrays`] needs no node.
 //!
 //! | For `x IN (SELECT y ...)`, the SubPlan is shown | `x` is a value | `x` is NULL |
 //! |---|---|---|
@@ -13,22 +13,25 @@
 //! changes, and all that is below another extension's node.
 
 mod arrays;
+mod indexes;
+mod results;
 mod scans;
 mod sublinks;
 
 use std::ffi::CStr;
 
-use pgrx::pg_sys::{CustomScan, NestLoop, NodeTag, Plan, PlannedStmt};
+use pgrx::pg_sys::{CustomScan, NodeTag, Plan, PlannedStmt};
 
 use crate::analysis::hazards::ReadAhead;
-use crate::analysis::plans::{Conduct, exprs_of as trees_of, subplans_in};
-use crate::analysis::tree;
+use crate::analysis::plans::Conduct;
+use crate::analysis::sites::{Call, Site, Sites};
+use crate::analysis::{Reason, require, tree};
 use crate::in_place::edit::Editor;
 use crate::in_place::{self, Keys, STORED_KEYS, Spec, WANTED_KEYS};
 use crate::node::explain::Printer;
 use crate::node::plan::{exprs_of, spec_of};
 use crate::node::{Execution, Operator, Started};
-use crate::pg::{Pg, Slot, globals, settings};
+use crate::pg::{Pg, globals, settings};
 
 const NAME: &CStr = c"WinnowLookup";
 
@@ -36,81 +39,63 @@ const NAME: &CStr = c"WinnowLookup";
 const MIN_SCAN_COST: f64 = 4.0;
 /// A plan that handles fewer rows than this is over before compiling it would pay.
 const MIN_COMPILED_ROWS: f64 = 1e7;
+/// This share of a scan's rows is read before workers would have started.
+const MAX_SERIAL_SHARE: f64 = 0.01;
 
 pub struct Lookup;
-
-/// A node that has yet to be looked at.
-struct Visit<'a> {
-    place: Slot<'a>,
-    parent: Option<Pg<'a, Plan>>,
-    /// The parameters that the loops around it set.
-    loop_params: Vec<i32>,
-}
 
 impl Operator for Lookup {
     fn node_names(&self) -> &'static [&'static CStr] {
         &[NAME]
     }
 
-    fn edit_plan(&self, statement: Pg<PlannedStmt>) {
+    fn edit_plan(&self, sites: &mut Sites) {
         if !settings::ENABLE_LOOKUP.get() {
             return;
         }
-        let (mut editor, mut sublinks, mut scans) = (Editor::new(statement, NAME), Vec::new(), Vec::new());
-        let (mut filters, mut fixed_arrays) = (Vec::new(), Vec::new());
-        let mut unseen: Vec<Option<Slot>> = statement.subplans().slots().map(Some).collect();
-        let mut pending = vec![Visit { place: statement.top_slot(), parent: None, loop_params: Vec::new() }];
-        while let Some(Visit { place, parent, loop_params }) = pending.pop() {
-            let Some(plan) = place.get().and_then(Pg::as_plan) else { continue };
-            if plan.cast::<CustomScan>().is_some_and(|scan| !tree::is_ours(scan)) {
-                continue;
-            }
-            if !unseen.is_empty() {
-                let called: Vec<_> = trees_of(plan).0.into_iter().flat_map(subplans_in).collect();
-                for subplan in called.iter().copied().chain(plan.initPlan().iter()) {
-                    let place = unseen[subplan.plan_id() as usize - 1].take();
-                    pending.extend(place.map(|place| Visit {
-                        place,
-                        parent: None,
-                        loop_params: [&loop_params[..], &subplan.parParam()].concat(),
-                    }));
-                }
-                sublinks.extend(called);
-            }
-            for (index, child) in tree::child_slots(plan).into_iter().enumerate() {
-                let own = plan
-                    .cast::<NestLoop>()
-                    .filter(|_| index == 1)
-                    .into_iter()
-                    .flat_map(|join| join.nestParams().iter());
-                let loop_params = loop_params.iter().copied().chain(own.map(|param| param.paramno())).collect();
-                pending.push(Visit { place: child, parent: Some(plan), loop_params });
-            }
-            fixed_arrays.extend(arrays::fixed_by(statement, plan));
-            if (!loop_params.is_empty() || arrays::filters_many_rows(plan)) && !is_target(statement, plan) {
-                filters.push(plan);
-            }
-            if !loop_params.is_empty() && scans::may_serve(plan) {
-                scans.push(Visit { place, parent, loop_params });
+        let (statement, mut editor) = (sites.statement, Editor::new(sites.statement));
+        // The other edits copy the SubPlans in a qual, so those get their arguments first.
+        for (top, calls) in sites.subplans() {
+            let is_looped = calls.iter().all(|call| !call.subplan.useHashTable());
+            if sublinks::serve(&mut editor, sites, top, calls).is_some() && is_looped {
+                calls
+                    .iter()
+                    .filter_map(|call| needless_gather(sites, call))
+                    .for_each(|gather| editor.forgo_workers(gather));
             }
         }
-        // The other edits copy the SubPlans in a qual, so they get their arguments first.
-        sublinks::serve(&mut editor, &sublinks);
-        filters.into_iter().for_each(|plan| arrays::serve(plan, &fixed_arrays));
-        scans.into_iter().for_each(|visit| scans::serve(&mut editor, visit));
+        for site in sites.nodes.iter().filter(|site| !site.loop_params.is_empty()) {
+            scans::serve(&mut editor, site, site.parent.map(|parent| sites.nodes[parent].plan));
+        }
+        sites.subplans().for_each(|(top, calls)| results::serve(&mut editor, top, calls));
+        let has_lookups = editor.has_added_nodes();
+        editor.finish();
+        // A scan's quals may now be those of a lookup.
+        let sites = if has_lookups { &Sites::of(statement, sites.is_read_whole) } else { &*sites };
+        let fixed_arrays = sites.fixed_arrays();
+        let filters =
+            sites.nodes.iter().filter(|site| !site.loop_params.is_empty() || arrays::filters_many_rows(site.plan));
+        filters
+            .filter(|site| !is_target(statement, site.plan))
+            .for_each(|site| arrays::serve(&mut editor, site.plan, &fixed_arrays));
+        editor.finish();
         let rows = || tree::plans(statement).into_iter().map(|plan| plan.plan_rows()).sum::<f64>();
-        if editor.has_added_nodes() && rows() < MIN_COMPILED_ROWS {
+        if has_lookups && rows() < MIN_COMPILED_ROWS {
             editor.forgo_jit();
         }
     }
 
     fn begin<'e>(&self, node: &Started<'e>) -> Box<dyn Execution<'e> + 'e> {
-        Box::new(in_place::Lookup::new(node, spec_of(node.scan())))
+        match spec_of(node.scan()) {
+            Spec { keys: Keys::Parameters { inputs }, .. } => Box::new(in_place::Results::new(node, inputs)),
+            spec => Box::new(in_place::Lookup::new(node, spec)),
+        }
     }
 
     fn explain<'a>(&self, scan: Pg<'a, CustomScan>, printer: &Printer<'a>) {
         let spec: Spec = spec_of(scan);
         match spec.keys {
+            Keys::Parameters { .. } => printer.text(c"Keeps", "results by parameters"),
             Keys::Extreme { .. } => printer.text(c"Keeps", "extreme value"),
             Keys::Equal(_) if spec.sublink.is_some() => printer.text(c"Keeps", "rows by the compared columns"),
             Keys::Equal(keys) => {
@@ -123,6 +108,38 @@ impl Operator for Lookup {
             }
         }
     }
+}
+
+/// Whether joins could do much better than lookups in this plan: for its uncorrelated and its correlated sublinks.
+pub fn leaves_to_joins(sites: &Sites) -> [Result<(), Reason>; 2] {
+    if settings::is_forced() {
+        return [Ok(()); 2];
+    }
+    let is_cut_short = |(_, calls): (_, &[Call])| calls.iter().all(|call| !sites.nodes[call.site].demand.is_whole);
+    let is_on = settings::ENABLE_LOOKUP.get() && sites.subplans().next().is_some();
+    let uncorrelated = require(!(is_on && sites.subplans().all(is_cut_short)), Reason::FirstRows).and_then(|()| {
+        require(
+            !(is_on && sites.subplans().any(|(top, calls)| sublinks::needs_few_probes(sites.statement, top, calls))),
+            Reason::Indexed,
+        )
+    });
+    let is_probe = |site: &Site| {
+        matches!(site.plan.tag(), NodeTag::T_IndexScan | NodeTag::T_IndexOnlyScan | NodeTag::T_BitmapHeapScan)
+            && site.plan.extParam().members().iter().any(|param| site.loop_params.contains(param))
+    };
+    let in_subplans = tree::plans_under(sites.subplans().map(|(top, _)| top).filter(|top| !top.extParam().is_empty()));
+    let has_probes = sites.nodes.iter().any(|site| is_probe(site) && in_subplans.contains(&site.plan));
+    [uncorrelated, uncorrelated.and(require(!has_probes, Reason::Indexed))]
+}
+
+/// A Gather above the call that only the cost of stock's loops has called for, since a LIMIT wants few of its rows.
+fn needless_gather<'a>(sites: &Sites<'a>, call: &Call) -> Option<Pg<'a, Plan>> {
+    use NodeTag::*;
+    let mut above = std::iter::successors(Some(&sites.nodes[call.site]), |site| Some(&sites.nodes[site.parent?]));
+    let gather = above.find(|site| matches!(site.plan.tag(), T_Gather | T_GatherMerge))?;
+    let reads_all = |plan: Pg<Plan>| matches!(plan.tag(), T_Sort | T_Hash | T_Agg | T_BitmapHeapScan | T_CustomScan);
+    (gather.demand.scale <= MAX_SERIAL_SHARE && !tree::plans_under([gather.plan]).into_iter().any(reads_all))
+        .then_some(gather.plan)
 }
 
 /// Whether the plan scans a table that is known to be tiny. Unlike an estimate of rows, that rests on its size on disk.

@@ -2,26 +2,27 @@
 
 use pgrx::pg_sys::{self, Agg, CteScan, Node, NodeTag, OpExpr, Plan, SubPlan, SubqueryScan, Var};
 
-use super::{Visit, is_target, is_tiny, read_ahead};
-use crate::analysis::plans::{Conduct, conduct_of, conduct_of_expr, exprs_of, hides_rows, params_in};
+use super::{NAME, is_target, is_tiny, read_ahead};
+use crate::analysis::plans::{Conduct, conduct_of, conduct_of_expr, exprs_of, hides_rows, params_in, reads_record};
+use crate::analysis::sites::Site;
 use crate::expr::equality::Equality;
 use crate::in_place::Key;
 use crate::in_place::edit::{Caution, Editor, KeyExprs};
 use crate::pg::walk::{any_node, each_node};
 use crate::pg::{Pg, sys};
 
-pub fn may_serve(plan: Pg<Plan>) -> bool {
+fn may_serve(plan: Pg<Plan>) -> bool {
     matches!(plan.tag(), NodeTag::T_SeqScan | NodeTag::T_CteScan | NodeTag::T_SubqueryScan)
         && !plan.qual().is_empty()
         && !plan.parallel_aware()
         && !is_tiny(plan)
 }
 
-pub fn serve<'a>(editor: &mut Editor<'a>, visit: Visit<'a>) {
+pub fn serve<'a>(editor: &mut Editor<'a>, site: &Site<'a>, parent: Option<Pg<'a, Plan>>) {
     let statement = editor.statement;
     // It may have become the child of a SubPlan's lookup.
-    let Some(scan) = visit.place.get().and_then(Pg::as_plan).filter(|&plan| may_serve(plan)) else { return };
-    let conduct = |tree: Pg<'a, Node>| conduct_of_expr(statement, tree, &visit.loop_params);
+    let Some(scan) = site.place.get().and_then(Pg::as_plan).filter(|&plan| may_serve(plan)) else { return };
+    let conduct = |tree: Pg<'a, Node>| conduct_of_expr(statement, tree, &site.loop_params);
     let quals: Vec<_> = scan.qual().iter().collect();
     let kept =
         quals.iter().take_while(|&&qual| params_in(qual).is_empty() && conduct(qual) == Conduct::Infallible).count();
@@ -31,7 +32,7 @@ pub fn serve<'a>(editor: &mut Editor<'a>, visit: Visit<'a>) {
             && !(sys::contain_leaked_vars(qual) && hides_rows(statement))
     };
     let keys = quals.iter().enumerate().skip(kept).filter_map(|(index, &qual)| {
-        key_of(qual, &visit.loop_params).filter(|key| index == kept || is_harmless(key, qual))
+        key_of(qual, &site.loop_params).filter(|key| index == kept || is_harmless(key, qual))
     });
     let keys: Vec<KeyExprs> = keys.collect();
     let source = match scan.tag() {
@@ -42,15 +43,11 @@ pub fn serve<'a>(editor: &mut Editor<'a>, visit: Visit<'a>) {
     let own_params = source.map_or(Vec::new(), |plan| plan.extParam().members());
     // A table that is made again whenever its keys change would never be used.
     let is_remade = keys.iter().any(|key| params_in(key.wanted).iter().any(|param| own_params.contains(param)));
-    // EXPLAIN cannot follow an anonymous record through a CustomScan.
-    let is_record = |node: Pg<Node>| {
-        node.cast::<Var>().is_some_and(|var| var.varattno() == 0 || var.vartype() == pg_sys::RECORDOID)
-    };
     if keys.is_empty()
         || is_remade
         || (source.is_some() && !scan.initPlan().is_empty())
         || is_target(statement, scan)
-        || exprs_of(scan).0.into_iter().any(|tree| any_node(tree, is_record))
+        || reads_record(scan)
         || quals.iter().any(|&qual| conduct(qual) > Conduct::Fallible)
     {
         return;
@@ -60,9 +57,10 @@ pub fn serve<'a>(editor: &mut Editor<'a>, visit: Visit<'a>) {
     if below <= if scan.is::<CteScan>() { Conduct::Unknown } else { Conduct::Fallible } {
         let caution =
             Caution { read_ahead: read_ahead(below), key_can_fail: conduct(keys[0].stored) != Conduct::Infallible };
-        let read = visit.parent.and_then(columns_read_by);
+        let read = parent.and_then(columns_read_by);
         editor.serve_scan(
-            visit.place,
+            NAME,
+            site.place,
             (kept, &keys),
             |column| read.as_ref().is_none_or(|read| read.contains(&column)),
             &own_params,

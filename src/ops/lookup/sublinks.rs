@@ -1,65 +1,86 @@
 //! The subquery of an uncorrelated IN, ANY or ALL, which stock reads again for each row unless it hashes it.
 
-use pgrx::pg_sys::{self, BoolExpr, BoolExprType, Node, NodeTag, OpExpr, PlannedStmt, SubLinkType, SubPlan};
+use pgrx::pg_sys::{self, Node, NodeTag, OpExpr, Plan, PlannedStmt, SubLinkType, SubPlan};
 
-use super::{is_tiny, read_ahead};
+use super::{NAME, indexes, is_tiny, read_ahead};
 use crate::analysis::failure::can_fail_even_in_planning as can_fail;
-use crate::analysis::plans::{Conduct, conduct_of, conduct_of_expr, exec_param, params_in};
+use crate::analysis::plans::{
+    Conduct, below_material, comparisons, conduct_of, conduct_of_expr, exec_param, has_rechecks, params_in,
+};
+use crate::analysis::sites::{Call, Sites};
 use crate::expr::equality::Equality;
 use crate::expr::ordering;
-use crate::in_place::edit::{Caution, Editor, pass_keys};
-use crate::in_place::{Key, Keys};
+use crate::in_place::edit::{Comparison, Editor, pass_keys};
+use crate::in_place::probe_plans::{Probe, TableScan};
+use crate::in_place::{Key, Keys, PROBE_COST};
 use crate::pg::walk::any_node;
-use crate::pg::{Pg, compat, settings, sys};
+use crate::pg::{Pg, compat, globals, settings, sys};
 
-/// What a SubPlan's `testexpr` compares.
-struct Comparison<'a> {
-    keys: Keys,
-    /// For each key, the subquery's side and the outer row's.
-    exprs: Vec<[Pg<'a, Node>; 2]>,
-    keys_decide: bool,
-    key_can_fail: bool,
+/// Index probes must be expected to cost this share of reading the subquery, to be preferred to hashing it at once.
+const MAX_PROBED_SHARE: f64 = 0.5;
+
+fn probe_for<'a>(
+    statement: Pg<'a, PlannedStmt>,
+    subplan: Pg<'a, SubPlan>,
+    comparison: &Comparison<'a>,
+) -> Option<Probe<'a>> {
+    match (&comparison.keys, &comparison.exprs[..]) {
+        (Keys::Equal(keys), &[[stored, _]])
+            if comparison.keys_decide && exec_param(stored.without_relabel()).is_some() =>
+        {
+            indexes::find(statement, subplan, keys[0].equality)
+        }
+        _ => None,
+    }
 }
 
-/// A partitioned table has a copy of the SubPlan in each partition's scan, and all have one plan.
-pub fn serve<'a>(editor: &mut Editor<'a>, subplans: &[Pg<'a, SubPlan>]) {
-    let is_looped = |subplan: &Pg<SubPlan>| {
-        matches!(subplan.subLinkType(), SubLinkType::ANY_SUBLINK | SubLinkType::ALL_SUBLINK)
-            && subplan.parParam().is_empty()
-            && (!subplan.useHashTable() || settings::is_forced())
-    };
-    let mut looped: Vec<_> = subplans.iter().copied().filter(is_looped).collect();
-    looped.sort_by_key(|subplan| subplan.plan_id());
-    looped.chunk_by(|a, b| a.plan_id() == b.plan_id()).for_each(|copies| _ = serve_copies(editor, copies));
+/// Whether an index answers the subquery, for rows that are expected to be few.
+pub fn needs_few_probes<'a>(statement: Pg<'a, PlannedStmt>, top: Pg<'a, Plan>, calls: &[Call<'a>]) -> bool {
+    let cost = calls.iter().map(|call| call.times).sum::<f64>() * PROBE_COST * globals::cpu_tuple_cost();
+    let subplan = calls[0].subplan;
+    cost < MAX_PROBED_SHARE * below_material(top).total_cost()
+        && compare(statement, subplan).is_some_and(|comparison| probe_for(statement, subplan, &comparison).is_some())
 }
 
-fn serve_copies<'a>(editor: &mut Editor<'a>, copies: &[Pg<'a, SubPlan>]) -> Option<()> {
-    let statement = editor.statement;
-    let top = statement.subplans().numbered(copies[0].plan_id())?;
-    let child = top.lefttree().filter(|_| top.tag() == NodeTag::T_Material).unwrap_or(top);
-    let comparison = compare(statement, copies[0]).filter(|_| !is_tiny(child))?;
+pub fn serve<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, top: Pg<'a, Plan>, calls: &[Call<'a>]) -> Option<()> {
+    let (statement, first) = (editor.statement, calls[0].subplan);
+    let is_looped = calls.iter().any(|call| !call.subplan.useHashTable());
+    let is_wanted = !is_tiny(below_material(top))
+        && (is_looped || settings::is_forced() || needs_few_probes(statement, top, calls));
+    let comparison = is_wanted.then(|| compare(statement, first))??;
     let below = Some(conduct_of(statement, top)).filter(|&conduct| conduct < Conduct::Volatile)?;
     // Stock evaluates the left side only if the subquery has a row. So the lookup computes what could fail.
     let is_passed =
         |node: Pg<Node>| is_of_outer_row(node) || (stands_alone(node) && params_in(node).is_empty() && !can_fail(node));
-    let nulls_matter =
-        copies.iter().any(|subplan| !subplan.unknownEqFalse() || subplan.subLinkType() == SubLinkType::ALL_SUBLINK);
-    let Comparison { keys, exprs, keys_decide, key_can_fail } = comparison;
-    let caution = Caution { read_ahead: read_ahead(below), key_can_fail };
+    let is_all = first.subLinkType() == SubLinkType::ALL_SUBLINK;
+    let nulls_matter = is_all || calls.iter().any(|call| !call.subplan.unknownEqFalse());
+    let null_decides = calls.iter().all(|call| call.is_not_in());
     let operators = |keys: &Keys| match keys {
         Keys::Equal(keys) => keys.iter().map(|key| key.equality.operator()).collect(),
-        Keys::Extreme { .. } => Vec::new(),
+        _ => Vec::new(),
     };
-    let (own_operators, own_exprs) = (operators(&keys), exprs.clone());
-    let passing = editor.serve_sublink(copies[0], (keys, &exprs), &is_passed, (keys_decide, nulls_matter), caution);
-    for &subplan in copies.iter().filter(|subplan| subplan.parParam().is_empty()) {
+    let probe = probe_for(statement, first, &comparison);
+    let reading = (read_ahead(below), probe.as_ref());
+    let passing = editor.serve_sublink(NAME, first, &comparison, &is_passed, (nulls_matter, null_decides), reading);
+    for subplan in calls.iter().map(|call| call.subplan) {
         let is_alike = |other: &Comparison<'a>| {
-            operators(&other.keys) == own_operators
-                && other.exprs.iter().zip(&own_exprs).all(|(a, b)| sys::equal(a[0], b[0]))
+            operators(&other.keys) == operators(&comparison.keys)
+                && other.exprs.iter().zip(&comparison.exprs).all(|(a, b)| sys::equal(a[0], b[0]))
         };
         if let Some(other) = compare(statement, subplan).filter(is_alike) {
             pass_keys(subplan, other.exprs.iter().map(|pair| pair[1]).collect(), &is_passed, passing);
         }
+    }
+    // No row passes a NOT IN whose subquery has a NULL.
+    if let (Some(probe), [call]) = (&probe, calls)
+        && let site = &sites.nodes[call.site]
+        && null_decides
+        && below == Conduct::Infallible
+        && TableScan::of(statement, site.plan).is_some()
+        && site.loop_params.is_empty()
+        && !has_rechecks(statement)
+    {
+        editor.skip_if_null(site.place, probe);
     }
     Some(())
 }
@@ -78,13 +99,11 @@ fn stands_alone(node: Pg<Node>) -> bool {
 }
 
 fn compare<'a>(statement: Pg<'a, PlannedStmt>, subplan: Pg<'a, SubPlan>) -> Option<Comparison<'a>> {
-    let (test, columns) = (subplan.testexpr()?, subplan.paramIds());
     let is_all = subplan.subLinkType() == SubLinkType::ALL_SUBLINK;
-    let connective = if is_all { BoolExprType::OR_EXPR } else { BoolExprType::AND_EXPR };
-    let parts: Vec<Pg<Node>> = match test.cast::<BoolExpr>() {
-        Some(all) if all.boolop() == connective => all.args().iter().collect(),
-        _ => vec![test],
-    };
+    let is_uncorrelated_test =
+        (is_all || subplan.subLinkType() == SubLinkType::ANY_SUBLINK) && subplan.parParam().is_empty();
+    let (test, columns) = (subplan.testexpr().filter(|_| is_uncorrelated_test)?, subplan.paramIds());
+    let parts = comparisons(Some(test), is_all);
     let conduct = |expr: Pg<'a, Node>| conduct_of_expr(statement, expr, &columns);
     if conduct(test) > Conduct::Fallible || any_node(test, Pg::is::<SubPlan>) {
         return None;

@@ -9,7 +9,7 @@ use crate::pg::walk::each_node;
 use crate::pg::{Pg, Tree, globals, sys};
 
 /// The range table indexes of the subqueries in a tree of set operations, from left to right.
-pub fn leaves(tree: Pg<Node>) -> Vec<i32> {
+fn leaves(tree: Pg<Node>) -> Vec<i32> {
     let mut found = Vec::new();
     each_node(tree, |node| found.extend(node.cast::<RangeTblRef>().map(|leaf| leaf.rtindex())));
     found

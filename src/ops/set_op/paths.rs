@@ -3,7 +3,7 @@
 use pgrx::pg_sys::{self, Node, Path, PlannerInfo, ProjectionPath, RelOptInfo, SetOperation, SetOperationStmt};
 use winnow_engine::join::{Kind, MAX_INPUTS, MAX_KEYS, NullRule};
 
-use super::input::{Input, has_same_columns, leaves};
+use super::input::{Input, has_same_columns};
 use super::{EXCEPT, INTERSECT, SetOpSpec};
 use crate::analysis::hazards::{Hazards, hides_field_names, row_bound_may_change};
 use crate::analysis::{Reason, journal, require, require_on, tree};
@@ -14,10 +14,15 @@ use crate::node::path::{Children, Offers, Template, retain_paths, set_consider_p
 use crate::node::stock_paths;
 use crate::pg::{List, Pg, Tree, settings, sys};
 
+/// Further down a chain, a link gets a node only where the node above it has run out of inputs.
+const MAX_OFFERED_LINKS: usize = 4;
+
 pub fn offer_paths<'a>(root: Pg<'a, PlannerInfo>, relation: Pg<'a, RelOptInfo>, offers: &mut Offers<'a>) {
-    if let Some(statement) = find(root, relation).filter(|found| found.op() != SetOperation::SETOP_UNION) {
+    if let Some((statement, links)) = find(root, relation).filter(|found| found.0.op() != SetOperation::SETOP_UNION) {
         let work = || journal::Work { kind: command_of(statement).1.to_uppercase(), inner: None, subquery: None };
-        journal::note_offer(root, relation, work, offer(root, relation, statement, offers));
+        let is_offered = links < MAX_OFFERED_LINKS || links % (MAX_INPUTS - 1) == 0;
+        let costs = require(is_offered, Reason::TooDeep).and_then(|()| offer(root, relation, statement, offers));
+        journal::note_offer(root, relation, work, costs);
     }
 }
 
@@ -53,12 +58,12 @@ fn offer<'a>(
     offers: &mut Offers<'a>,
 ) -> Result<[f64; 2], Reason> {
     let stock = relation.pathlist().first().expect("stock's path");
-    require(!tree::is_too_deep(root, &[stock]), Reason::TooDeep)?;
     let keys = keys_of(statement)?;
     require(!Hazards::of(root).has_side_effects, Reason::SideEffects)?;
     require_on(&settings::ENABLE_SET_OPS)?;
     let inputs: Vec<Input> = flatten(statement).into_iter().map(|node| Input::new(root, statement, node)).collect();
     let serial = Children::serial(inputs.iter().map(Input::serial_path).collect());
+    require(!tree::is_too_deep(root, &serial.paths), Reason::TooDeep)?;
 
     // The planner has already put its path under the projection that the parent needs, if there is one.
     let projection = stock.cast::<ProjectionPath>();
@@ -108,8 +113,8 @@ fn offer<'a>(
     Ok(paths.total_costs())
 }
 
-/// The operation whose leaves are the relation's members.
-fn find<'a>(root: Pg<'a, PlannerInfo>, relation: Pg<RelOptInfo>) -> Option<Pg<'a, SetOperationStmt>> {
+/// The operation whose leaves are the relation's members, and how many of its kind have it in their left inputs.
+fn find<'a>(root: Pg<'a, PlannerInfo>, relation: Pg<RelOptInfo>) -> Option<(Pg<'a, SetOperationStmt>, usize)> {
     // The parser numbers the leaves from left to right.
     let leftmost = |tree: Pg<Node>| {
         let edge = std::iter::successors(Some(tree), |node| Some(node.cast::<SetOperationStmt>()?.larg()));
@@ -118,12 +123,14 @@ fn find<'a>(root: Pg<'a, PlannerInfo>, relation: Pg<RelOptInfo>) -> Option<Pg<'a
     let members = relation.relids().members();
     let mut tree =
         root.parse().setOperations().filter(|_| relation.reloptkind() == pg_sys::RelOptKind::RELOPT_UPPER_REL)?;
+    let mut links = 0;
     loop {
         let statement = tree.cast::<SetOperationStmt>()?;
-        tree = match leftmost(statement.rarg())? {
-            divide if *members.last()? < divide => statement.larg(),
-            divide if members[0] >= divide => statement.rarg(),
-            _ => return (leaves(tree) == members).then_some(statement),
+        let is_link = statement.larg().cast().is_some_and(|left| is_alike(left, statement));
+        (tree, links) = match leftmost(statement.rarg())? {
+            divide if *members.last()? < divide => (statement.larg(), if is_link { links + 1 } else { 0 }),
+            divide if members[0] >= divide => (statement.rarg(), 0),
+            _ => return Some((statement, links)),
         };
     }
 }
@@ -138,14 +145,18 @@ fn keys_of(statement: Pg<SetOperationStmt>) -> Result<Vec<KeySpec>, Reason> {
     keys.collect::<Option<_>>().ok_or(Reason::Unhashable)
 }
 
+fn is_alike(a: Pg<SetOperationStmt>, b: Pg<SetOperationStmt>) -> bool {
+    (a.op(), a.all()) == (b.op(), b.all()) && has_same_columns(a, b)
+}
+
 /// Collects the inputs of a chain of the same operator. `a EXCEPT (b EXCEPT c)` is no chain: EXCEPT chains only to the left.
 fn flatten(top: Pg<SetOperationStmt>) -> Vec<Pg<Node>> {
-    let is_alike = |other: &Pg<SetOperationStmt>| {
-        (other.op(), other.all()) == (top.op(), top.all()) && has_same_columns(*other, top)
-    };
     let (mut inputs, mut pending) = (Vec::new(), vec![(top.node(), true)]);
     while let Some((node, may_descend)) = pending.pop() {
-        match node.cast().filter(is_alike).filter(|_| may_descend && inputs.len() + pending.len() + 2 <= MAX_INPUTS) {
+        match node
+            .cast()
+            .filter(|&other| is_alike(other, top) && may_descend && inputs.len() + pending.len() + 2 <= MAX_INPUTS)
+        {
             Some(statement) => {
                 pending.push((statement.rarg(), top.op() == SetOperation::SETOP_INTERSECT));
                 pending.push((statement.larg(), true));

@@ -38,10 +38,6 @@ impl ChainedIndex {
         Self { heads, next }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.heads.is_empty()
-    }
-
     /// One of the rows with a key. [`ChainedIndex::chain`] gives them all.
     #[inline]
     pub fn find(&self, hash: u64, has_key: impl Fn(u32) -> bool) -> Option<u32> {
@@ -51,13 +47,5 @@ impl ChainedIndex {
     #[inline]
     pub fn chain(&self, found: Option<u32>) -> impl Iterator<Item = u32> {
         std::iter::successors(found, |&row| Some(self.next[row as usize]).filter(|&next| next != END))
-    }
-
-    /// Removes every row with a key.
-    #[inline]
-    pub fn remove(&mut self, hash: u64, has_key: impl Fn(u32) -> bool) {
-        if let Ok(head) = self.heads.find_entry(hash, |&row| has_key(row)) {
-            head.remove();
-        }
     }
 }

@@ -35,9 +35,6 @@ pub unsafe trait Inputs {
     /// The batch must be as the last `read` of this input left it.
     unsafe fn compute_keys(&mut self, input: usize, batch: &mut Batch);
 
-    /// Makes the input begin again. Only a head start asks for that.
-    fn restart(&mut self, input: usize);
-
     /// Says of each pair with equal keys whether it passes the spec's [`MatchCheck`](super::MatchCheck).
     ///
     /// # Safety

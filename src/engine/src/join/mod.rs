@@ -44,7 +44,6 @@ mod counts;
 mod env;
 mod filters;
 mod grace;
-mod head_start;
 mod held;
 mod index;
 mod inputs;
@@ -68,7 +67,6 @@ use assemble::Built;
 use common::Common;
 use env::Env;
 use grace::Grace;
-pub use head_start::HeadStart;
 use held::{Drain, Held};
 pub use inputs::Inputs;
 pub use kind::{Keep, Kind, Side};
@@ -94,7 +92,6 @@ const PROBE: usize = 6;
 /// What is on the stack while an input is read must be small, since nodes and the functions that they call nest.
 /// So states are boxed, and the functions that make them are not inlined.
 enum Stage {
-    Head(HeadStart),
     Start,
     Probe(Box<Prober>),
     Drain(Box<Drain>),
@@ -144,13 +141,6 @@ impl Join {
         }
     }
 
-    /// For a mark join with one participant and no [`MatchCheck`], which has not begun.
-    pub fn with_head_start(self, plan: &Plan, head_start: HeadStart) -> Self {
-        assert!(self.state.participants() == 1 && plan.spec.kind.marked_side().is_some() && !plan.needs_confirmation());
-        assert!(matches!(self.stage, Stage::Start));
-        Self { stage: Stage::Head(head_start), ..self }
-    }
-
     /// The rows that the last call of [`Join::advance`] found.
     pub fn output(&self) -> &Output {
         &self.output
@@ -164,14 +154,6 @@ impl Join {
         let env = &mut Env { plan, state, inputs, context };
         loop {
             let has_rows = match stage {
-                Stage::Head(head_start) => {
-                    let has_rows = head_start.run(env, output);
-                    *stage = if has_rows.is_some() { Stage::Start } else { Stage::Done };
-                    if has_rows != Some(true) {
-                        continue;
-                    }
-                    true
-                }
                 Stage::Start => {
                     *stage = progress.build(env);
                     continue;
@@ -226,7 +208,7 @@ impl Progress {
     #[inline(never)]
     fn after(&mut self, env: &mut Env, stage: Stage) -> Stage {
         match stage {
-            Stage::Head(_) | Stage::Start => Stage::Start,
+            Stage::Start => Stage::Start,
             Stage::Probe(prober) => self.finish_input(env, prober),
             Stage::Drain(_) | Stage::PerfectHash(_) => {
                 if let Some(table) = self.built.as_mut().and_then(|built| built.perfect_hash.take()) {

@@ -34,8 +34,6 @@ pub enum Counter {
     NullStops,
     /// Inputs that were left unread because they could no longer change the result.
     EarlyStops,
-    /// Rows that were returned before any table was built.
-    HeadStartRows,
     /// Rows that were counted in the shared perfect hash table.
     PerfectHashRows,
     /// Rows that became bits of a bitmap.

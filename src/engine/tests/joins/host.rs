@@ -16,7 +16,7 @@ use shuttle::{
     thread,
 };
 use winnow_engine::hash::RuntimeFilter;
-use winnow_engine::join::{HeadStart, Inputs, Join, Output, Plan, SharedState, Side, SideSpec, Tuning};
+use winnow_engine::join::{Inputs, Join, Output, Plan, SharedState, Side, SideSpec, Tuning};
 use winnow_engine::rows::{Batch, Field};
 use winnow_engine::runtime::{Files, Memory, Signals, Slab, Stats};
 
@@ -38,7 +38,6 @@ pub struct Setting {
     /// The engine is told so, if there is no slow reader.
     pub is_drained: bool,
     pub probe_is_smaller: bool,
-    pub head_start: Option<HeadStart>,
 }
 
 impl Setting {
@@ -53,7 +52,6 @@ impl Setting {
             has_slow_reader: false,
             is_drained: false,
             probe_is_smaller: false,
-            head_start: None,
         }
     }
 }
@@ -152,10 +150,6 @@ unsafe impl Inputs for Tuples<'_> {
     }
 
     unsafe fn compute_keys(&mut self, _: usize, _: &mut Batch) {}
-
-    fn restart(&mut self, input: usize) {
-        [&self.shared.cursors, &self.cursors].iter().for_each(|cursors| cursors[input].store(0, SeqCst));
-    }
 
     unsafe fn confirm(&mut self, pairs: &Output, matches: &mut [bool]) {
         let spec = &self.shared.case.spec;
@@ -326,9 +320,6 @@ pub fn run(case: &Case, setting: Setting) -> Outcome {
         let mut tuples = Tuples { shared: &shared, cursors: cursors(), reads: 0 };
         // SAFETY: this thread uses the join with one plan, host and set of inputs, which nothing else touches.
         let mut join = meter::counting(true, || unsafe { Join::new(&plan, state()) });
-        if let Some(head_start) = setting.head_start {
-            join = join.with_head_start(&plan, head_start);
-        }
         let rows = drain(&mut join, &plan, &mut member, &mut tuples);
         join.report();
         let rewound = join.rewind(&plan, &mut member, &mut tuples).then(|| {

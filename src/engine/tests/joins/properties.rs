@@ -2,8 +2,7 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use winnow_engine::join::{HeadStart, Kind, MatchCheck};
-use winnow_engine::runtime::Counter;
+use winnow_engine::join::Kind;
 
 use crate::cases::{Dice, SET_OPERATIONS, narrow_range_case, random_case};
 use crate::host::{Setting, run};
@@ -43,23 +42,6 @@ pub fn assert_gives(case: &Case, setting: Setting, expected: &[ResultRow]) {
         rows.sort();
         assert!(rows == expected, "{} rows for {}: {setting:?} {:?}", rows.len(), expected.len(), case.spec);
     }
-}
-
-#[test]
-fn a_head_start_changes_no_answer() {
-    let mut successes = 0;
-    for seed in 0..200 {
-        let mut dice = Dice::new(seed);
-        let (kind, null_aware) = (dice.pick(&[Kind::Mark, Kind::ReverseMark]), dice.pick(&[false, true]));
-        let case = random_case(&mut dice, kind, null_aware);
-        if case.spec.check == MatchCheck::Nothing {
-            let head_start = HeadStart { rows: dice.pick(&[1, 5, 5000]), searched_rows: dice.pick(&[0, 100, 5000]) };
-            let setting = Setting { head_start: Some(head_start), ..Setting::new(1, dice.pick(&[TINY, ROOMY])) };
-            assert_gives(&case, setting, &expected(&case));
-            successes += u32::from(run(&case, setting).stats[Counter::HeadStartRows] > 0);
-        }
-    }
-    assert!(successes >= 10, "only {successes} head starts succeeded");
 }
 
 proptest! {

@@ -1,0 +1,161 @@
+//! The nodes and SubPlans of a finished plan, each with how much of it the plan above is going to ask for.
+
+use pgrx::pg_sys::{
+    self, Agg, AggStrategy, BoolExpr, CustomScan, NestLoop, NodeTag, Plan, PlannedStmt, SubLinkType, SubPlan,
+};
+
+use super::plans::{exprs_of, subplans_in};
+use super::tree;
+use crate::pg::{Pg, Slot, globals};
+
+/// The planner takes a filter with a subquery to pass every other row.
+const SUBLINK_SELECTIVITY: f64 = 0.5;
+/// A LIMIT that keeps this share of the rows is as good as none.
+const MIN_WHOLE_SHARE: f64 = 0.5;
+
+#[derive(Clone, Copy)]
+pub struct Demand {
+    /// Nothing above is likely to stop before the last row.
+    pub is_whole: bool,
+    pub is_rerun: bool,
+    /// The rows that are expected to be read over all runs, as a multiple of the node's estimate.
+    pub scale: f64,
+}
+
+#[derive(Clone)]
+pub struct Site<'a> {
+    pub place: Slot<'a>,
+    pub plan: Pg<'a, Plan>,
+    /// The index of its parent's site. The top of a subplan has none.
+    pub parent: Option<usize>,
+    /// The parameters that the loops around it set.
+    pub loop_params: Vec<i32>,
+    pub demand: Demand,
+}
+
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    pub subplan: Pg<'a, SubPlan>,
+    /// The index of the site that evaluates it.
+    pub site: usize,
+    /// How often it is expected to run.
+    pub times: f64,
+    /// If it is one of the site's quals, perhaps under NOT: the qual's position, and the value that lets a row pass.
+    pub filter: Option<(usize, bool)>,
+}
+
+impl Call<'_> {
+    /// Whether it filters as `x NOT IN (...)` does. The hashed form of NOT EXISTS looks alike, but ignores NULLs.
+    pub fn is_not_in(self) -> bool {
+        match (self.subplan.subLinkType(), self.filter) {
+            (SubLinkType::ANY_SUBLINK, Some((_, false))) => !self.subplan.unknownEqFalse(),
+            (kind, filter) => kind == SubLinkType::ALL_SUBLINK && matches!(filter, Some((_, true))),
+        }
+    }
+}
+
+/// All that is below another extension's node is left out.
+pub struct Sites<'a> {
+    pub statement: Pg<'a, PlannedStmt>,
+    pub is_read_whole: bool,
+    pub nodes: Vec<Site<'a>>,
+    /// By plan. A partitioned table has a copy of a SubPlan in each partition's scan.
+    calls: Vec<Call<'a>>,
+}
+
+impl<'a> Sites<'a> {
+    pub fn of(statement: Pg<'a, PlannedStmt>, is_read_whole: bool) -> Self {
+        let mut this = Self { statement, is_read_whole, nodes: Vec::new(), calls: Vec::new() };
+        let mut unseen: Vec<Option<Slot>> = statement.subplans().slots().map(Some).collect();
+        this.add(
+            statement.top_slot(),
+            None,
+            Vec::new(),
+            Demand { is_whole: is_read_whole, is_rerun: false, scale: 1.0 },
+        );
+        let mut index = 0;
+        while let Some(Site { plan, loop_params, demand, .. }) = this.nodes.get(index).cloned() {
+            let trees = if unseen.is_empty() { Vec::new() } else { exprs_of(plan).0 };
+            let first = this.calls.len();
+            this.calls
+                .extend(trees.into_iter().flat_map(subplans_in).map(|subplan| call(subplan, index, plan, demand)));
+            let called: Vec<_> = this.calls[first..].iter().map(|call| (call.subplan, call.times)).collect();
+            for (subplan, times) in called.into_iter().chain(plan.initPlan().iter().map(|subplan| (subplan, 1.0))) {
+                let Some(place) = unseen[subplan.plan_id() as usize - 1].take() else { continue };
+                let is_whole = match subplan.subLinkType() {
+                    SubLinkType::CTE_SUBLINK => below(plan, false, demand).is_whole,
+                    kind => kind != SubLinkType::EXISTS_SUBLINK,
+                };
+                let is_rerun = place.get().and_then(Pg::as_plan).is_some_and(|top| !top.extParam().is_empty());
+                let own = Demand { is_whole, is_rerun, scale: if is_rerun { times } else { 1.0 } };
+                this.add(place, None, [&loop_params[..], &subplan.parParam()].concat(), own);
+            }
+            for (position, child) in tree::child_slots(plan).into_iter().enumerate() {
+                let own = plan
+                    .cast::<NestLoop>()
+                    .filter(|_| position == 1)
+                    .into_iter()
+                    .flat_map(|join| join.nestParams().iter());
+                let loop_params = loop_params.iter().copied().chain(own.map(|param| param.paramno()));
+                this.add(child, Some(index), loop_params.collect(), below(plan, position == 1, demand));
+            }
+            index += 1;
+        }
+        this.calls.sort_by_key(|call| call.subplan.plan_id());
+        this
+    }
+
+    fn add(&mut self, place: Slot<'a>, parent: Option<usize>, loop_params: Vec<i32>, demand: Demand) {
+        let plan = place.get().and_then(Pg::as_plan).filter(|plan| plan.cast::<CustomScan>().is_none_or(tree::is_ours));
+        self.nodes.extend(plan.map(|plan| Site { place, plan, parent, loop_params, demand }));
+    }
+
+    /// The parameters of the `ARRAY(subquery)`s that run only once, with their plans.
+    pub fn fixed_arrays(&self) -> Vec<(i32, Pg<'a, Plan>)> {
+        let init_plans = self.nodes.iter().flat_map(|site| site.plan.initPlan().iter());
+        let arrays = init_plans.filter(|subplan| subplan.subLinkType() == SubLinkType::ARRAY_SUBLINK);
+        let plans = arrays.filter_map(|subplan| {
+            Some((subplan.setParam()[0], self.statement.subplans().numbered(subplan.plan_id())?))
+        });
+        plans.filter(|(_, plan)| plan.extParam().is_empty()).collect()
+    }
+
+    /// Each subplan that an expression calls, with those calls.
+    pub fn subplans(&self) -> impl Iterator<Item = (Pg<'a, Plan>, &[Call<'a>])> {
+        let groups = self.calls.chunk_by(|a, b| a.subplan.plan_id() == b.subplan.plan_id());
+        groups.filter_map(|calls| Some((self.statement.subplans().numbered(calls[0].subplan.plan_id())?, calls)))
+    }
+}
+
+fn call<'a>(subplan: Pg<'a, SubPlan>, site: usize, plan: Pg<'a, Plan>, demand: Demand) -> Call<'a> {
+    let filter = plan.qual().iter().enumerate().find_map(|(position, qual)| {
+        let negated = qual.cast::<BoolExpr>().filter(|not| not.boolop() == pg_sys::BoolExprType::NOT_EXPR);
+        (negated.and_then(|not| not.args().first()).unwrap_or(qual) == subplan.node())
+            .then_some((position, negated.is_none()))
+    });
+    // Later quals reject an unknown share of what it sees.
+    let is_early = plan.qual().iter().rev().skip(1).any(|qual| subplans_in(qual).contains(&subplan));
+    let rows = match is_early {
+        true => (plan.total_cost() - plan.startup_cost()) / globals::cpu_tuple_cost(),
+        false => plan.plan_rows() / SUBLINK_SELECTIVITY,
+    };
+    Call { subplan, site, times: rows * demand.scale, filter }
+}
+
+fn below(plan: Pg<Plan>, is_inner: bool, demand: Demand) -> Demand {
+    use NodeTag::*;
+    let outer_rows = plan.lefttree().map_or(1.0, |outer| outer.plan_rows().max(1.0));
+    let drained = Demand { is_whole: true, scale: demand.scale.max(1.0), ..demand };
+    match plan.tag() {
+        T_Limit => {
+            let share = plan.plan_rows() / outer_rows;
+            Demand { is_whole: demand.is_whole && share >= MIN_WHOLE_SHARE, scale: demand.scale * share, ..demand }
+        }
+        T_Sort | T_Hash | T_ModifyTable => drained,
+        T_Agg if plan.to::<Agg>().aggstrategy() != AggStrategy::AGG_SORTED => drained,
+        T_NestLoop | T_RecursiveUnion if is_inner => {
+            Demand { is_rerun: true, scale: demand.scale * outer_rows, ..demand }
+        }
+        _ => demand,
+    }
+}

@@ -1,0 +1,207 @@
+//! Index scans that ask a subquery's table for a value, for a NULL, or for the integers next to a value.
+
+use pgrx::pg_sys::{
+    self, BitmapHeapScan, IndexOnlyScan, IndexScan, Node, NodeTag, NullTest, Oid, OpExpr, Plan, RangeTblEntry, Scan,
+    Var,
+};
+
+use super::edit::entries;
+use crate::expr::datum::Type;
+use crate::pg::indexes::Btree;
+use crate::pg::walk::{any_node, substitute};
+use crate::pg::{List, Pg, compat, globals, make, sys, with_relation};
+
+/// A scan of any kind, in terms of its table's columns.
+pub struct TableScan<'a> {
+    scan: Pg<'a, Scan>,
+    pub table: Pg<'a, RangeTblEntry>,
+    pub outputs: List<'a, Node>,
+    /// In the order in which they hold.
+    pub quals: List<'a, Node>,
+    /// If this index is partial, the quals lack what its predicate implies.
+    pub index: Option<Oid>,
+}
+
+impl<'a> TableScan<'a> {
+    pub fn of(statement: Pg<'a, pg_sys::PlannedStmt>, plan: Pg<'a, Plan>) -> Option<Self> {
+        let (own_quals, index) = match plan.tag() {
+            NodeTag::T_SeqScan => (List::NIL, None),
+            NodeTag::T_BitmapHeapScan => (plan.to::<BitmapHeapScan>().bitmapqualorig(), None),
+            NodeTag::T_IndexScan => (plan.to::<IndexScan>().indexqualorig(), Some(plan.to::<IndexScan>().indexid())),
+            NodeTag::T_IndexOnlyScan => {
+                (plan.to::<IndexOnlyScan>().recheckqual(), Some(plan.to::<IndexOnlyScan>().indexid()))
+            }
+            _ => return None,
+        };
+        let index_column = |node: Pg<'a, Node>| {
+            let columns = plan.cast::<IndexOnlyScan>()?.indextlist();
+            Some(columns.numbered(node.cast::<Var>()?.varattno())?.expr().deep_copy())
+        };
+        let outputs: List<Node> = plan.targetlist().iter().map(|entry| entry.expr()).collect();
+        let quals = own_quals.iter().chain(plan.qual().iter()).collect();
+        // SAFETY: each column of an index is replaced by what it holds.
+        let [outputs, quals] = [outputs, quals].map(|exprs| List::of(unsafe { substitute(exprs, index_column) }));
+        let scan = plan.as_scan()?;
+        Some(Self { scan, table: statement.rtable().numbered(scan.scanrelid())?, outputs, quals, index })
+    }
+}
+
+/// An integer's window reaches from it to where these bits are all set.
+pub const WINDOW_BITS: i64 = 63;
+
+#[derive(Clone, Copy)]
+pub enum Search<'a> {
+    Value(Pg<'a, Node>),
+    Null,
+    /// `column BETWEEN value AND value | 63`.
+    Window(Pg<'a, Node>),
+}
+
+/// How to find the scan's rows that have a given value in one of its outputs.
+pub struct Probe<'a> {
+    pub scan: TableScan<'a>,
+    /// It is the first of the index, and the left argument of the operator.
+    pub column: Pg<'a, Var>,
+    pub index: Btree,
+    pub operator: Oid,
+    pub collation: Oid,
+}
+
+impl<'a> Probe<'a> {
+    /// For a window: the function of `|`, and the operators `>=` and `<=`.
+    fn window_parts(&self, value: Pg<Node>) -> Option<(Oid, [Oid; 2])> {
+        let (kinds, family) = ([self.column.vartype(), value.result_type()], self.index.family);
+        let or = match kinds[1] {
+            pg_sys::INT2OID => pg_sys::F_INT2OR,
+            pg_sys::INT4OID => pg_sys::F_INT4OR,
+            pg_sys::INT8OID => pg_sys::F_INT8OR,
+            _ => return None,
+        };
+        let strategies = [pg_sys::BTGreaterEqualStrategyNumber, pg_sys::BTLessEqualStrategyNumber];
+        let operators =
+            strategies.map(|strategy| sys::get_opfamily_member(family, kinds[0], kinds[1], strategy as i16));
+        (family == pg_sys::INTEGER_BTREE_FAM_OID
+            && !operators.contains(&pg_sys::InvalidOid)
+            && compat::may_execute(pg_sys::InvalidOid, or.into()))
+        .then_some((or.into(), operators))
+    }
+
+    pub(super) fn has_window(&self, value: Pg<Node>) -> bool {
+        self.window_parts(value).is_some()
+    }
+
+    /// # Safety
+    /// As for [`Probe::plan`].
+    unsafe fn conditions(&self, search: Search<'a>) -> List<'a, Node> {
+        let (column, none) = (|| self.column.deep_copy().node(), pg_sys::InvalidOid);
+        // SAFETY: the caller vouches for the value.
+        unsafe {
+            let compare = |operator: Oid, value: Pg<'a, Node>| {
+                let comparison = make::<OpExpr>();
+                set!(comparison,
+                    opno: operator,
+                    opfuncid: sys::get_opcode(operator),
+                    opresulttype: pg_sys::BOOLOID,
+                    inputcollid: self.collation,
+                    args: List::from_iter([column(), value.deep_copy()]).raw(),
+                    location: -1,
+                );
+                comparison.node()
+            };
+            match search {
+                Search::Value(value) => List::from_iter([compare(self.operator, value)]),
+                Search::Null => {
+                    let test = make::<NullTest>();
+                    set!(test, arg: column().raw().cast(), nulltesttype: pg_sys::NullTestType::IS_NULL, location: -1);
+                    List::from_iter([test.node()])
+                }
+                Search::Window(value) => {
+                    let ((or, [from, to]), kind) = (self.window_parts(value).expect("an integer"), value.result_type());
+                    let bits =
+                        sys::makeConst(kind, -1, none, Type::of(kind).len.into(), WINDOW_BITS.into(), false, true);
+                    let (arguments, call) =
+                        (List::from_iter([value, bits.node()]), pg_sys::CoercionForm::COERCE_EXPLICIT_CALL);
+                    List::from_iter([
+                        compare(from, value),
+                        compare(to, sys::makeFuncExpr(or, kind, arguments, none, none, call).node()),
+                    ])
+                }
+            }
+        }
+    }
+
+    /// A scan that returns the column.
+    ///
+    /// # Safety
+    /// The search's value must have the type of the operator's right argument, and read no column.
+    pub(super) unsafe fn plan(&self, search: Search<'a>, id: i32) -> Pg<'a, Plan> {
+        let (TableScan { scan: model, quals, .. }, index) = (&self.scan, &self.index);
+        let position = |var: Pg<Var>| index.columns.iter().position(|&column| column == var.varattno());
+        let is_covering = globals::enable_indexonlyscan()
+            && !index.columns.contains(&0)
+            && !any_node(*quals, |node| node.cast().is_some_and(|var| position(var).is_none()));
+        // SAFETY: this is what the planner makes of an index path. The caller vouches for the value.
+        unsafe {
+            let in_index = |exprs: List<'a, Node>| {
+                List::of(substitute(exprs, |node| {
+                    let var = node.cast::<Var>()?;
+                    let number = position(var)? as i16 + 1;
+                    Some(
+                        sys::makeVar(pg_sys::INDEX_VAR, number, var.vartype(), var.vartypmod(), var.varcollid(), 0)
+                            .node(),
+                    )
+                }))
+            };
+            let (condition, outputs) = (self.conditions(search), List::from_iter([self.column.deep_copy().node()]));
+            let forward = pg_sys::ScanDirection::ForwardScanDirection;
+            let (scan, outputs, quals) = if is_covering {
+                let scan = make::<IndexOnlyScan>();
+                set!(scan,
+                    indexid: index.oid,
+                    indexqual: in_index(condition).raw(),
+                    recheckqual: in_index(condition).raw(),
+                    indextlist: entries(self.index_columns().into_iter()).raw(),
+                    indexorderdir: forward,
+                );
+                (*scan, in_index(outputs), in_index(*quals))
+            } else {
+                let scan = make::<IndexScan>();
+                set!(scan, indexid: index.oid, indexqual: in_index(condition).raw(), indexqualorig: condition.raw(), indexorderdir: forward);
+                (*scan, outputs, quals.deep_copy())
+            };
+            set!(scan, scanrelid: model.scanrelid());
+            set!(*scan,
+                plan_node_id: id,
+                plan_rows: 1.0,
+                total_cost: globals::random_page_cost() * if is_covering { 1.0 } else { 2.0 },
+                parallel_safe: (*(**model).raw()).parallel_safe,
+                targetlist: entries(outputs.iter()).raw(),
+                qual: quals.raw(),
+            );
+            *scan
+        }
+    }
+
+    /// The index must have no expressions.
+    fn index_columns(&self) -> Vec<Pg<'a, Node>> {
+        with_relation(self.scan.table.relid(), pg_sys::NoLock as i32, |table| {
+            let var = |&number: &i16| {
+                let column =
+                    compat::attributes(table.rd_att()).nth(number as usize - 1).expect("a column of the table");
+                // SAFETY: the table has the column, and the current memory context is the plan's.
+                unsafe {
+                    sys::makeVar(
+                        self.column.varno(),
+                        number,
+                        column.atttypid(),
+                        column.atttypmod(),
+                        column.attcollation(),
+                        0,
+                    )
+                }
+                .node()
+            };
+            self.index.columns.iter().map(var).collect()
+        })
+    }
+}
