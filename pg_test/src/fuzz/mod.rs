@@ -3,6 +3,7 @@
 mod choices;
 mod query;
 mod schema;
+mod settings;
 
 use std::time::{Duration, Instant};
 
@@ -79,8 +80,8 @@ fn answer(session: &mut Session, mode: &str, settings: &str, sql: &str) -> Answe
 
 fn judge(session: &mut Session, choices: &mut Choices, size: Size) -> Verdict {
     let modes = if size == Size::Large { &["auto"][..] } else { &["force", "force", "force", "auto"] };
-    let (settings, mode) = (query::settings(choices), *choices.pick(modes));
-    let starvation = choices.rarely(5).then(|| query::starvation(choices));
+    let (settings, mode) = (settings::generate(choices), *choices.pick(modes));
+    let starvation = choices.rarely(5).then(|| settings::starvation(choices));
     let (explains, sql) = (choices.rarely(4), query::statement(choices));
     let explain = format!("EXPLAIN VERBOSE {sql}");
     // Stock's answer does not depend on the settings, and with plenty of memory it comes sooner.

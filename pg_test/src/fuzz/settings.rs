@@ -1,0 +1,31 @@
+//! Random settings, none of which may change an answer.
+
+use super::choices::Choices;
+use crate::{PARALLEL, SERIAL};
+
+pub fn generate(choices: &mut Choices) -> String {
+    let mut settings = format!("{};", choices.pick(&[SERIAL, SERIAL, SERIAL, PARALLEL]));
+    let options: [(&str, &[&str]); 8] = [
+        ("work_mem", &["'4MB'", "'64kB'", "'64kB'"]),
+        ("winnow.semi_direction", &["auto", "forward", "reverse"]),
+        ("winnow.enable_page_reader", &["on", "on", "on", "off"]),
+        ("winnow.enable_not_in", &["on", "on", "on", "off"]),
+        ("winnow.enable_bloom_filter", &["on", "on", "off"]),
+        ("parallel_leader_participation", &["on", "on", "off"]),
+        ("max_parallel_workers", &["8", "8", "1", "0"]),
+        ("enable_partitionwise_join", &["off", "on"]),
+    ];
+    for (name, values) in options {
+        let value = choices.pick(values);
+        if *value != values[0] {
+            settings += &format!(" SET {name} = {value};");
+        }
+    }
+    settings
+}
+
+/// Settings under which an allocation fails, if the statement makes that many.
+pub fn starvation(choices: &mut Choices) -> String {
+    let (allocations, in_workers) = (*choices.pick(&[30, 300, 3000]), choices.rarely(5));
+    format!(" SET starve.workers = {in_workers}; SET starve.at = {};", 1 + choices.below(allocations))
+}
