@@ -3,6 +3,8 @@
 use super::choices::Choices;
 
 pub const TABLES: usize = 4;
+/// May read and write every table, and is subject to row security.
+pub const ROLE: &str = "tenant";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Size {
@@ -90,7 +92,16 @@ CREATE OPERATOR === (LEFTARG = int4, RIGHTARG = int4, FUNCTION = same, COMMUTATO
 CREATE OPERATOR CLASS poor_ops FOR TYPE int4 USING hash AS OPERATOR 1 ===, FUNCTION 1 poor_hash(int4);
 ";
 
-const VOLATILE_IDENTITY: &str = "
+/// A B-tree order for `===` in which negative numbers come last. Its indexes cannot answer `=`.
+const UNSIGNED_ORDER: &str = "
+CREATE FUNCTION unsigned_order(int4, int4) RETURNS int4 LANGUAGE internal IMMUTABLE STRICT PARALLEL SAFE AS 'btoidcmp';
+CREATE OPERATOR CLASS unsigned_ops FOR TYPE int4 USING btree AS OPERATOR 3 ===, FUNCTION 1 unsigned_order(int4, int4);
+";
+
+/// `primes(n)` is an array of up to twelve elements, of which the last is NULL.
+const FUNCTIONS: &str = "
+CREATE FUNCTION primes(int4) RETURNS int4[] LANGUAGE plpgsql STABLE PARALLEL SAFE
+    AS 'BEGIN RETURN (ARRAY[2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, NULL])[:$1]; END';
 CREATE FUNCTION shaky(anyelement) RETURNS anyelement LANGUAGE plpgsql VOLATILE PARALLEL SAFE AS 'BEGIN RETURN $1; END';
 ";
 
@@ -101,11 +112,59 @@ EXCEPTION WHEN feature_not_supported THEN CREATE COLLATION loose FROM \"C\"; END
 SELECT set_config(name, enumvals[COMPRESSION % cardinality(enumvals) + 1], false) FROM pg_settings WHERE name = 'default_toast_compression';
 ";
 
-pub fn generate(choices: &mut Choices, size: Size) -> String {
+/// Each leads with a column that subqueries select. Some can answer an IN on it, and some only seem to.
+/// `vc` has values that are too long for a B-tree.
+const INDEXES: [&str; 30] = [
+    "INDEX ON @ (i4)",
+    "INDEX ON @ (i8)",
+    "INDEX ON @ (i2)",
+    "INDEX ON @ (tx)",
+    "UNIQUE INDEX ON @ (i4, id)",
+    "UNIQUE INDEX ON @ (id DESC) INCLUDE (i4, i8)",
+    "INDEX ON @ (i4, i8, i2)",
+    "INDEX ON @ (i2, i4 DESC)",
+    "INDEX ON @ (i8) INCLUDE (id, i2, bo)",
+    "INDEX ON @ (i4 DESC)",
+    "INDEX ON @ (i8 DESC NULLS LAST)",
+    "INDEX ON @ (tx NULLS FIRST, i4)",
+    "INDEX ON @ (i4) WHERE i2 > 0",
+    "INDEX ON @ (i8) WHERE bo",
+    "INDEX ON @ (i4) WHERE i4 IS NOT NULL",
+    "INDEX ON @ (i4 unsigned_ops)",
+    "INDEX ON @ USING hash (i8)",
+    "INDEX ON @ ((i4 % 50))",
+    "INDEX ON @ (tx text_pattern_ops)",
+    "INDEX ON @ (tx COLLATE loose)",
+    "INDEX ON @ (ci COLLATE \"C\")",
+    "INDEX ON @ (ci)",
+    "INDEX ON @ (cx)",
+    "INDEX ON @ (bp)",
+    "INDEX ON @ (nu)",
+    "INDEX ON @ (f8 DESC)",
+    "INDEX ON @ (uu)",
+    "INDEX ON @ (da)",
+    "INDEX ON @ (iv)",
+    "INDEX ON @ (ar)",
+];
+
+/// Batches of statements. VACUUM must be alone in its batch.
+pub fn generate(choices: &mut Choices, size: Size) -> Vec<String> {
     let preamble = COLLIDING_OPERATOR.to_owned()
-        + VOLATILE_IDENTITY
+        + UNSIGNED_ORDER
+        + FUNCTIONS
+        + &format!(
+            "DO $$ BEGIN CREATE ROLE {ROLE} IN ROLE pg_read_all_data, pg_write_all_data;\nEXCEPTION WHEN duplicate_object THEN END $$;"
+        )
         + &OPTIONAL_FEATURES.replace("COMPRESSION", &choices.below(2).to_string());
-    (0..TABLES).fold(preamble, |script, table| script + &self::table(choices, &format!("t{table}"), size))
+    let mut batches = vec![preamble];
+    for name in (0..TABLES).map(|table| format!("t{table}")) {
+        batches.push(table(choices, &name, size));
+        // Index-only scans then skip the heap, where otherwise they meet entries of dead rows.
+        if choices.rarely(3) {
+            batches.push(format!("VACUUM {name};\n"));
+        }
+    }
+    batches
 }
 
 fn table(choices: &mut Choices, name: &str, size: Size) -> String {
@@ -157,12 +216,15 @@ fn table(choices: &mut Choices, name: &str, size: Size) -> String {
     );
     columns.push(added);
     script += &insert(&columns, rows / 2 + 1, rows);
-    script += &format!("UPDATE {name} SET i2 = i2 WHERE id % 11 = 0; DELETE FROM {name} WHERE id % 17 = 5;\n");
-    for index in ["UNIQUE INDEX ON @ (id)", "INDEX ON @ (i4)", "INDEX ON @ (uu)"] {
-        if choices.rarely(2) {
-            script += &format!("CREATE {};\n", index.replace('@', name));
-        }
+    if choices.rarely(2) {
+        script += &format!("CREATE UNIQUE INDEX ON {name} (id);\n");
     }
+    for _ in 0..*choices.pick(&[0, 2, 5, 9]) {
+        let target = if is_partitioned && choices.rarely(4) { format!("{name}_1") } else { name.into() };
+        let forms = if choices.rarely(3) { &INDEXES[..4] } else { &INDEXES };
+        script += &format!("CREATE {};\n", choices.pick(forms).replace('@', &target));
+    }
+    script += &format!("UPDATE {name} SET i2 = i2 WHERE id % 11 = 0; DELETE FROM {name} WHERE id % 17 = 5;\n");
     if !choices.rarely(4) {
         script += &format!("ANALYZE {name};\n");
     }

@@ -4,16 +4,26 @@ use super::choices::Choices;
 use crate::{PARALLEL, SERIAL};
 
 pub fn generate(choices: &mut Choices) -> String {
-    let mut settings = format!("{};", choices.pick(&[SERIAL, SERIAL, SERIAL, PARALLEL]));
-    let options: [(&str, &[&str]); 8] = [
+    // Starting workers takes longer than most statements do, so few plans have all three.
+    let mut settings = match choices.rarely(5).then(|| choices.pick(&[1, 2, 2, 3])) {
+        Some(workers) => format!("{PARALLEL}; SET max_parallel_workers_per_gather = {workers};"),
+        None => format!("{SERIAL};"),
+    };
+    // Without the joins, lookups serve the subqueries.
+    if choices.rarely(3) {
+        settings += " SET winnow.enable_not_in = off; SET winnow.enable_semi_join = off;";
+    }
+    let options: &[(&str, &[&str])] = &[
         ("work_mem", &["'4MB'", "'64kB'", "'64kB'"]),
         ("winnow.semi_direction", &["auto", "forward", "reverse"]),
         ("winnow.enable_page_reader", &["on", "on", "on", "off"]),
-        ("winnow.enable_not_in", &["on", "on", "on", "off"]),
+        ("winnow.enable_not_in", &["on", "on", "on", "on", "on", "off"]),
+        ("winnow.enable_semi_join", &["on", "on", "on", "on", "on", "off"]),
         ("winnow.enable_bloom_filter", &["on", "on", "off"]),
         ("parallel_leader_participation", &["on", "on", "off"]),
         ("max_parallel_workers", &["8", "8", "1", "0"]),
         ("enable_partitionwise_join", &["off", "on"]),
+        ("random_page_cost", &["4", "4", "1"]),
     ];
     for (name, values) in options {
         let value = choices.pick(values);

@@ -1,36 +1,73 @@
 //! Random statements whose answers do not depend on the plan.
 
 mod conditions;
+mod definitions;
 mod sources;
 mod statements;
 mod traps;
 mod values;
 
 use super::choices::Choices;
-use super::schema::{COLUMNS, Column, TABLES};
+use super::schema::{COLUMNS, Column, ROLE, TABLES};
+use traps::{TRAPS, Trap};
 
 const DEPTH: usize = 3;
-/// Marks a statement on which stock may fail.
-pub const PLANTED: &str = "/* planted */";
 
-/// One statement, or several with a semicolon between them.
-pub fn statement(choices: &mut Choices) -> String {
-    let mut writer = Writer { choices, aliases: 0 };
-    match writer.choices.below(13) {
+pub struct Statement {
+    /// What must run first, in the same transaction: views, functions, policies, the role, a cursor.
+    pub setup: String,
+    pub sql: String,
+    /// It must be rolled back.
+    pub writes: bool,
+    /// It may have expressions that fail on some rows.
+    pub is_planted: bool,
+}
+
+pub fn statement(choices: &mut Choices) -> Statement {
+    let trap = choices.rarely(3).then(|| choices.pick(&TRAPS));
+    let mut writer = Writer { choices, aliases: 0, setup: Vec::new(), trap, policy: Policy::None, writes: false };
+    if writer.choices.rarely(8) {
+        writer.secure_a_table();
+    }
+    let mut sql = match writer.choices.below(17) {
         0..=4 => writer.select(),
         5 | 6 => writer.set_query(),
-        7 if writer.choices.rarely(2) => writer.planted(),
         7 => writer.grouped(),
         8 => writer.recursive(),
         9 => writer.first_row(),
         10 => writer.changing_limit(),
+        11 => writer.ordered(),
+        12 | 13 if trap.is_some() => writer.planted(),
+        12..=14 => writer.single_scan(),
         _ => writer.change(),
+    };
+    let mut setup = writer.setup;
+    if writer.policy != Policy::None {
+        setup.push(format!("SET ROLE {ROLE}"));
     }
+    if sql.starts_with("DECLARE") {
+        setup.push(std::mem::replace(&mut sql, "FETCH 1 FROM c".into()));
+    }
+    let writes = writer.writes || !setup.is_empty();
+    Statement { setup: setup.into_iter().map(|step| step + ";\n").collect(), sql, writes, is_planted: trap.is_some() }
+}
+
+/// Row security on one table, by its number.
+#[derive(Clone, Copy, PartialEq)]
+enum Policy {
+    None,
+    /// A policy that read its own table would recurse.
+    Writing(usize),
+    On(usize),
 }
 
 struct Writer<'a> {
     choices: &'a mut Choices,
     aliases: usize,
+    setup: Vec<String>,
+    trap: Option<&'static Trap>,
+    policy: Policy,
+    writes: bool,
 }
 
 /// The aliases that are visible. Each has `id` and all the columns.
@@ -43,7 +80,13 @@ impl Writer<'_> {
     }
 
     fn table(&mut self) -> String {
-        format!("t{}", self.choices.below(TABLES))
+        let table = self.choices.below(TABLES);
+        let table = match self.policy {
+            Policy::Writing(own) if own == table => (table + 1) % TABLES,
+            Policy::On(secured) if self.choices.rarely(3) => secured,
+            _ => table,
+        };
+        format!("t{table}")
     }
 
     fn column(&mut self) -> &'static Column {

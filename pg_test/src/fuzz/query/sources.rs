@@ -29,9 +29,9 @@ impl Writer<'_> {
                 let columns = COLUMNS.map(|column| column.name).join(", ");
                 (
                     format!(
-                        "(SELECT id, {columns} FROM {} UNION ALL SELECT id, {columns} FROM {}) {alias}",
-                        self.table(),
-                        self.table()
+                        "(SELECT id, {columns} FROM {} l UNION ALL SELECT id, {columns} FROM {} r) {alias}",
+                        self.guarded_table(),
+                        self.guarded_table()
                     ),
                     vec![alias],
                 )
@@ -50,10 +50,18 @@ impl Writer<'_> {
                 }
                 (format!("({left} {kind} {right} ON {on})"), scope)
             }
-            3 if self.choices.rarely(3) => {
-                (format!("({} {alias} CROSS JOIN unnest({alias}.ar) {})", self.table(), self.alias()), vec![alias])
+            3 if self.choices.rarely(3) => (
+                format!("({} {alias} CROSS JOIN unnest({alias}.ar) {})", self.guarded_table(), self.alias()),
+                vec![alias],
+            ),
+            2 if self.choices.rarely(4) => (format!("{} {alias}", self.barrier_view()), vec![alias]),
+            1 if self.choices.rarely(4) => (format!("{} {alias}", self.set_function("3")), vec![alias]),
+            1 if self.choices.rarely(8) => {
+                let (table, inner) = (self.guarded_table(), self.alias());
+                let rows = self.set_function(&format!("{alias}.i4"));
+                (format!("({table} {alias} LEFT JOIN {rows} {inner} ON {inner}.id % 9 = 1)"), vec![alias, inner])
             }
-            _ => (format!("{} {alias}", self.table()), vec![alias]),
+            _ => (format!("{} {alias}", self.guarded_table()), vec![alias]),
         }
     }
 }

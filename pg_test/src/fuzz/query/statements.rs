@@ -32,14 +32,40 @@ impl Writer<'_> {
     }
 
     pub(super) fn grouped(&mut self) -> String {
-        let ((source, scope), inner) = (self.from(1), self.table());
+        let ((source, scope), (inner, inner_scope)) = (self.from(1), self.from(0));
         let (filter, operator) = (self.condition(&scope, 1), self.choices.pick(&["NOT IN", "IN"]));
-        let (a, subquery) = (&scope[0], format!("(SELECT i8 FROM {inner} WHERE i8 > 0)"));
+        let (key, least, greatest) = (self.key(&scope), self.integer(&scope), self.key(&scope));
+        let listed = self.integer(&inner_scope);
+        let subquery = format!("(SELECT {listed} FROM {inner} WHERE {listed} > 0)");
         let having = self.choices.pick(&["", "count(*) > 70 OR "]);
         let twins = self.choices.pick(&["", "", "", ", sum(random()) = sum(random())"]);
+        // This fails for a group of one row.
+        let divisor = if self.trap.is_some() && self.choices.rarely(3) { " / (count(*) - 1)" } else { "" };
+        let having = if divisor.is_empty() { having } else { "count(*) = 1 OR " };
         format!(
-            "SELECT {a}.i4 % 40, count(*) FILTER (WHERE {filter}), min({a}.i2) IN {subquery}{twins} FROM {source}
-             GROUP BY 1 HAVING {having}max({a}.id) {operator} {subquery}"
+            "SELECT {key} % 40, count(*) FILTER (WHERE {filter}), min({least}) IN {subquery}{twins} FROM {source}
+             GROUP BY 1 HAVING {having}max({greatest}){divisor} {operator} {subquery}"
+        )
+    }
+
+    /// The first page of an order. Only the sort keys come out, so ties do not show.
+    pub(super) fn ordered(&mut self) -> String {
+        let (source, scope) = self.from(1);
+        let key = if self.choices.rarely(3) { format!("{}.id", scope[0]) } else { self.key(&scope) };
+        let (second, filter) = (self.key(&scope), self.condition(&scope, 1));
+        let (direction, limit) = (self.choices.pick(&["", " DESC"]), self.choices.pick(&[1, 20, 100]));
+        format!("SELECT {key}, {second} FROM {source} WHERE {filter} ORDER BY 1{direction}, 2 LIMIT {limit}")
+    }
+
+    /// One table with one subquery, as its filter or as a value, so that no other part decides the answer.
+    pub(super) fn single_scan(&mut self) -> String {
+        let (table, scope) = (self.table(), [self.alias()]);
+        let (a, is_filter) = (&scope[0], !self.choices.rarely(2));
+        let (output, filter) =
+            if is_filter { ("0".into(), self.test(&scope, 0)) } else { (self.scalar(&scope), "true".into()) };
+        let filter = self.guarded(a, filter);
+        format!(
+            "SELECT count(*), sum(hashtext(q::text)) FROM (SELECT {a}.id, {output} FROM {table} {a} WHERE {filter}) q"
         )
     }
 
@@ -64,14 +90,13 @@ impl Writer<'_> {
     pub(super) fn first_row(&mut self) -> String {
         let (source, scope) = self.from(DEPTH - 1);
         let rest = format!("FROM {source} WHERE {}", self.condition(&scope, DEPTH - 1));
-        let create = "CREATE FUNCTION first_row() RETURNS int STABLE LANGUAGE";
-        match self.choices.below(3) {
-            0 => format!("{create} sql AS $$ SELECT 1 {rest} $$; SELECT first_row()"),
-            1 => format!(
-                "{create} plpgsql AS $$ DECLARE r int; BEGIN SELECT 1 INTO r {rest}; RETURN r; END $$; SELECT first_row()"
-            ),
-            _ => format!("DECLARE c NO SCROLL CURSOR FOR SELECT 1 {rest}; FETCH 1 FROM c"),
-        }
+        let body = match self.choices.below(3) {
+            0 => format!("sql AS $$ SELECT 1 {rest} $$"),
+            1 => format!("plpgsql AS $$ DECLARE r int; BEGIN SELECT 1 INTO r {rest}; RETURN r; END $$"),
+            _ => return format!("DECLARE c NO SCROLL CURSOR FOR SELECT 1 {rest}"),
+        };
+        self.setup.push(format!("CREATE FUNCTION first_row() RETURNS int STABLE LANGUAGE {body}"));
+        "SELECT first_row()".into()
     }
 
     /// Stock loses rows too if it puts a Gather right under such a LIMIT. It never does for these inputs.
@@ -119,9 +144,14 @@ impl Writer<'_> {
     }
 
     pub(super) fn change(&mut self) -> String {
+        self.writes = true;
         let (table, scope) = (self.table(), [self.alias()]);
         let (alias, filter) = (&scope[0], self.condition(&scope, DEPTH - 1));
+        let filter = self.guarded(alias, filter);
         match self.choices.below(3) {
+            0 if self.choices.rarely(3) => {
+                format!("DELETE FROM {table} {alias} WHERE {filter} RETURNING id, {}", self.key(&scope))
+            }
             0 => format!("DELETE FROM {table} {alias} WHERE {filter} RETURNING id"),
             1 => {
                 format!("UPDATE {table} {alias} SET bo = {} WHERE {filter} RETURNING id, bo", self.condition(&scope, 1))

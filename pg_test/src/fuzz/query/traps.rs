@@ -1,13 +1,69 @@
 //! Casts and divisions that fail on some rows, which stock may or may not reach.
 
-use super::{PLANTED, Writer};
+use super::{Policy, Scope, Writer};
+
+/// `@` is an alias.
+pub struct Trap {
+    /// An integer.
+    value: &'static str,
+    /// True only of rows on which the value can be computed.
+    guard: &'static str,
+}
+
+pub const TRAPS: [Trap; 7] = [
+    Trap { value: "(60 / @.i2)", guard: "@.i2 <> 0" },
+    Trap { value: "(900 / (@.id - 37))", guard: "@.id <> 37" },
+    Trap { value: "(@.id % (@.i4 - 7))", guard: "@.i4 <> 7" },
+    Trap { value: "substr(@.tx, 2)::int", guard: "@.tx LIKE 'k%'" },
+    Trap { value: "@.i8::int4", guard: "@.i8 < 9999" },
+    Trap { value: "(@.f8 * 4)::int4", guard: "@.f8 <> 'NaN'" },
+    // The rows on which this fails have been deleted.
+    Trap { value: "(@.id / (@.id % 17 - 5))", guard: "true" },
+];
 
 impl Writer<'_> {
-    /// A sublink with an expression that fails on some rows, which stock may or may not reach.
+    /// Once in `odds`, if the statement has a trap, its value.
+    pub(super) fn trap(&mut self, scope: Scope, odds: usize) -> Option<String> {
+        let Trap { value, guard } = self.trap.filter(|_| self.choices.rarely(odds))?;
+        let value = if self.choices.rarely(8) { &format!("CASE WHEN {guard} THEN {value} END") } else { *value };
+        Some(value.replace('@', self.choices.pick(scope).as_str()))
+    }
+
+    /// Keeps out the rows that would spring the trap.
+    pub(super) fn guard(&self, alias: &str) -> String {
+        self.trap.map_or("true", |trap| trap.guard).replace('@', alias)
+    }
+
+    /// Mostly, the condition with the trap's guard before it.
+    pub(super) fn guarded(&mut self, alias: &str, condition: String) -> String {
+        if self.trap.is_none() {
+            return condition;
+        }
+        match self.choices.below(6) {
+            0 => condition,
+            1 => format!("(({}) IS NOT TRUE OR {condition})", self.guard(alias)),
+            2 => format!("CASE WHEN {} THEN {condition} END", self.guard(alias)),
+            _ => format!("({} AND {condition})", self.guard(alias)),
+        }
+    }
+
+    /// A table, mostly without the rows that would spring the trap. Those of a secured table are left to its policy.
+    pub(super) fn guarded_table(&mut self) -> String {
+        let table = self.table();
+        let is_secured = matches!(self.policy, Policy::On(secured) if table == format!("t{secured}"));
+        if self.trap.is_none() || is_secured || self.choices.below(5) == 0 {
+            return table;
+        }
+        let fence = self.choices.pick(&["", "", "", " OFFSET 0"]);
+        format!("(SELECT * FROM {table} WHERE {}{fence})", self.guard(&table))
+    }
+
+    /// One sublink that is dense with traps, where the order of its keys and filters decides which are reached.
     pub(super) fn planted(&mut self) -> String {
-        let (outer, inner) = (self.table(), self.table());
+        let (outer, inner) = (self.guarded_table(), self.guarded_table());
+        let trap = self.trap.map_or("@.id", |trap| trap.value);
         let mut number = |alias: &str| {
-            let forms = ["@.i4", "@.i2", "@.id", "(60 / @.i2)", "(900 / (@.id - 37))", "substr(@.tx, 2)::int"];
+            let forms = ["@.i4", "@.i2", "@.id", trap, trap, "(900 / (@.id - 37))"];
             self.choices.pick(&forms).replace('@', alias)
         };
         let [x1, x2, x3, y1, y2, y3] = ["x", "x", "x", "y", "y", "y"].map(&mut number);
@@ -30,6 +86,6 @@ impl Writer<'_> {
             format!("count(*) FROM {outer} x WHERE NOT {other} AND {test} AND {x3} > 0"),
             format!("count(CASE WHEN NOT {other} THEN {test} END) FROM {outer} x"),
         ];
-        format!("SELECT {} {PLANTED}", self.choices.pick(&forms))
+        format!("SELECT {}", self.choices.pick(&forms))
     }
 }

@@ -1,0 +1,171 @@
+//! One random case: its runs on stock and on our nodes, and whether they agree.
+
+use std::time::{Duration, Instant};
+
+use super::choices::Choices;
+use super::query::{self, Statement};
+use super::schema::Size;
+use super::settings;
+use crate::{Answer, Server, Session};
+
+const SUCCESS: &str = "00000";
+const UNSUPPORTED: &str = "0A000";
+const POLICY_VIOLATION: &str = "42501";
+const OUT_OF_MEMORY: &str = "53200";
+const TIMEOUT: &str = "57014";
+/// PostgreSQL 18.6 fails so, with no library loaded, when it sorts some nested set operations that mix text and varchar.
+const STOCK_FAULT: &str = "could not find pathkey item to sort";
+/// Stock's answer does not depend on the settings, and with plenty of memory it comes sooner.
+const STOCK_SETTINGS: &str = "SET work_mem = '256MB'; SET max_parallel_workers_per_gather = 0;";
+/// How long stock gets, in milliseconds. With assertions, four cases in five take under 15 and one in ten over 100.
+/// To wait 100 for each of those took a quarter of the time, so only some get a long wait.
+const PATIENCE: [u32; 10] = [20, 20, 20, 20, 20, 20, 20, 20, 50, 150];
+/// How many times as long a run gets under the random settings, before stock is tried under them too.
+const SLOWDOWN: u32 = 10;
+/// The milliseconds after which a statement counts as endless.
+const LAST_WAIT: u32 = 120_000;
+const RUNS: &str = "SELECT sum(executions), sum(executions) FILTER (WHERE operator = 'WinnowLookup') FROM winnow.stats";
+
+pub enum Verdict {
+    Agreed(Coverage),
+    /// Stock gave no answer.
+    Skipped,
+    Failed(Failure),
+}
+
+pub struct Coverage {
+    pub on_our_nodes: bool,
+    pub on_lookups: bool,
+    pub is_forced: bool,
+    pub is_planted: bool,
+    pub was_starved: bool,
+}
+
+pub struct Failure {
+    pub script: String,
+    /// Stock's SQLSTATE and ours.
+    pub codes: [String; 2],
+}
+
+pub struct Judge {
+    session: Session,
+    size: Size,
+    /// The executions of all our nodes and of lookups, as last read.
+    runs: (String, String),
+}
+
+impl Judge {
+    /// Waits for the server to recover, if it has crashed. No other connection to it may run our nodes.
+    pub fn connect(server: &Server, size: Size) -> Self {
+        let deadline = Instant::now() + Duration::from_millis(LAST_WAIT.into());
+        while Instant::now() < deadline {
+            if let Ok(session) = server.connect_to("postgres") {
+                let mut judge = Self { session, size, runs: Default::default() };
+                if judge.what_ran().is_some() {
+                    return judge;
+                }
+            }
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        panic!("the server does not accept connections");
+    }
+
+    pub fn judge(&mut self, choices: &mut Choices) -> Verdict {
+        let modes = if self.size == Size::Large { &["auto"][..] } else { &["force", "force", "force", "auto"] };
+        let (settings, mode) = (settings::generate(choices), *choices.pick(modes));
+        let starvation = choices.rarely(5).then(|| settings::starvation(choices));
+        let (patience, explains) = (*choices.pick(&PATIENCE), choices.rarely(4));
+        let statement = query::statement(choices);
+        let Statement { setup, sql, is_planted, .. } = &statement;
+
+        let stock = self.answer("off", patience, STOCK_SETTINGS, &statement);
+        // Where stock springs a trap, we need not.
+        if matches!(stock.code(), TIMEOUT | POLICY_VIOLATION)
+            || (*is_planted && is_data_error(&stock))
+            || matches!(&stock, Answer::Error { message, .. } if message == STOCK_FAULT)
+        {
+            return Verdict::Skipped;
+        }
+        let failed = |settings: &str, sql: &str, ours: &Answer| {
+            let answers = format!("-- stock: {}\n-- ours: {}", stock.summary(), ours.summary());
+            Verdict::Failed(Failure {
+                script: format!("BEGIN;\n{settings}\nSET winnow.mode = {mode};\n{setup}{sql};\nROLLBACK;\n{answers}"),
+                codes: [stock.code().into(), ours.code().into()],
+            })
+        };
+
+        let ours = self.our_answer(mode, patience, &settings, &statement);
+        let ran = self.what_ran();
+        let Some(ours) = ours else { return Verdict::Skipped };
+        if ours == stock && stock.code() == UNSUPPORTED || self.stock_fails_too(&ours, &settings, &statement) {
+            return Verdict::Skipped;
+        }
+        let Some((on_our_nodes, on_lookups)) = ran.filter(|_| ours == stock && ours.code() == SUCCESS) else {
+            return failed(&settings, sql, &ours);
+        };
+        if explains && !sql.starts_with("FETCH") {
+            let explain = Statement { setup: setup.clone(), sql: format!("EXPLAIN VERBOSE {sql}"), ..statement };
+            if let error @ Answer::Error { .. } = self.answer(mode, LAST_WAIT, &settings, &explain) {
+                return failed(&settings, &explain.sql, &error);
+            }
+        }
+        let mut was_starved = false;
+        if let Some(starvation) = starvation {
+            let starved = settings.clone() + &starvation;
+            let ours = self.answer(mode, LAST_WAIT, &starved, &statement);
+            was_starved = ours.code() == OUT_OF_MEMORY;
+            let is_right = was_starved || ours == stock || self.stock_fails_too(&ours, &settings, &statement);
+            if !is_right || self.what_ran().is_none() {
+                return failed(&starved, sql, &ours);
+            }
+        }
+        let is_forced = mode == "force";
+        Verdict::Agreed(Coverage { on_our_nodes, on_lookups, is_forced, is_planted: *is_planted, was_starved })
+    }
+
+    /// None if the settings make the parts that are left to stock too slow.
+    fn our_answer(&mut self, mode: &str, patience: u32, settings: &str, statement: &Statement) -> Option<Answer> {
+        let ours = self.answer(mode, patience * SLOWDOWN, settings, statement);
+        if ours.code() != TIMEOUT {
+            return Some(ours);
+        }
+        let stock = self.answer("off", patience * SLOWDOWN, settings, statement);
+        // A forced plan may be a poor one, but it must end.
+        (stock.code() != TIMEOUT).then(|| self.answer(mode, LAST_WAIT, settings, statement))
+    }
+
+    /// Which rows stock reaches depends on its plan, and so on the settings. In parallel it also depends on timing.
+    fn stock_fails_too(&mut self, ours: &Answer, settings: &str, statement: &Statement) -> bool {
+        statement.is_planted
+            && is_data_error(ours)
+            && (0..5).any(|_| is_data_error(&self.answer("off", LAST_WAIT, settings, statement)))
+    }
+
+    /// Whether any of our nodes, and any lookup, has run since the last call. None if the connection does not answer.
+    fn what_ran(&mut self) -> Option<(bool, bool)> {
+        let Answer::Rows(rows, _) = self.session.answer(RUNS) else { return None };
+        let (all, lookups) = rows.first()?.split_once('|')?;
+        let (all_before, lookups_before) = std::mem::replace(&mut self.runs, (all.into(), lookups.into()));
+        Some((all != all_before, lookups != lookups_before))
+    }
+
+    /// Leaves no trace of the settings or the statement.
+    ///
+    /// A server with assertions checks all its memory at each BEGIN, ROLLBACK and end of a message, in about half
+    /// a millisecond. So a statement that only reads goes in one message, as an implicit transaction.
+    fn answer(&mut self, mode: &str, milliseconds: u32, settings: &str, statement: &Statement) -> Answer {
+        let settings = format!("SET winnow.mode = {mode}; {settings} SET statement_timeout = {milliseconds};");
+        let script = format!("{} {}{}", settings.replace("SET ", "SET LOCAL "), statement.setup, statement.sql);
+        if !statement.writes {
+            return self.session.answer(&script);
+        }
+        let answer = self.session.answer(&format!("BEGIN; {script}"));
+        // The connection may be lost, which the answer then shows.
+        let _ = self.session.roll_back();
+        answer
+    }
+}
+
+fn is_data_error(answer: &Answer) -> bool {
+    answer.code().starts_with("22")
+}
