@@ -138,7 +138,8 @@ const INDEXES: [&str; 30] = [
     "INDEX ON @ (ci COLLATE \"C\")",
     "INDEX ON @ (ci)",
     "INDEX ON @ (cx)",
-    "INDEX ON @ (bp)",
+    // Alone, it would be deduplicated as if equal values had equal bytes, which fails an assertion in nbtree.
+    "INDEX ON @ (bp, nu)",
     "INDEX ON @ (nu)",
     "INDEX ON @ (f8 DESC)",
     "INDEX ON @ (uu)",
