@@ -97,7 +97,7 @@ bench)
     ;;
 fuzz)
     prepare
-    with_server run --bin fuzz -- "${FUZZ_SECONDS:-600}" "${FUZZ_SEED:-0}"
+    with_server run --bin fuzz
     ;;
 regress)
     prepare
