@@ -10,7 +10,7 @@ help:
 	@echo 'make package   build a .deb and a tarball for the server of PG_CONFIG, in dist/'
 	@echo 'make bench     make the figures of docs/benchmarks.md; ONLY=name picks some, SCALE=n enlarges them'
 	@echo 'make fuzz      compare random queries with stock, for FUZZ_SECONDS or FUZZ_QUERIES, from schema FUZZ_SEED'
-	@echo "make regress   run PostgreSQL's own suites on our nodes, on a server with assertions"
+	@echo "make regress   run PostgreSQL's own suites on our nodes, on a server with assertions; ONLY=name picks a variant"
 	@echo 'make stress    run the slow tests; ONLY=name picks some'
 	@echo 'make lint      check formatting and lints'
 

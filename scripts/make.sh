@@ -101,7 +101,8 @@ fuzz)
     ;;
 regress)
     prepare
-    ASSERT=1 with_server run --bin regress
+    read -ra names <<<"${ONLY:-}"
+    ASSERT=1 with_server run --bin regress -- "${names[@]}"
     ;;
 stress)
     prepare

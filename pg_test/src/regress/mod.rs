@@ -16,14 +16,56 @@ const ACCEPTED: &str = include_str!("../../accepted_differences.txt");
 const SUITES: [[&str; 3]; 2] =
     [["regress", "pg_regress", "parallel_schedule"], ["isolation", "pg_isolation_regress", "isolation_schedule"]];
 
-/// `source` is the built tree of the server under test.
-pub fn run(source: &Path) -> Result<()> {
-    let mut unexplained = 0;
+/// Settings under which the suites run.
+struct Variant {
+    name: &'static str,
+    /// With this value of `winnow.lookup_build`, our joins are off, so that lookups serve the subqueries.
+    lookup_build: Option<&'static str>,
+}
+
+const VARIANTS: [Variant; 3] = [
+    Variant { name: "joins", lookup_build: None },
+    Variant { name: "first_scan", lookup_build: Some("first_scan") },
+    Variant { name: "third_scan", lookup_build: Some("third_scan") },
+];
+
+const SETTINGS: &str = "winnow.mode = force\nmax_prepared_transactions = 10\nautovacuum = on\nmax_parallel_workers = 8";
+const NO_JOINS: &str = "winnow.enable_not_in = off\nwinnow.enable_semi_join = off\nwinnow.enable_hash_join = off";
+
+impl Variant {
+    fn start(&self) -> Result<Server> {
+        let Some(build) = self.lookup_build else { return Server::start(SETTINGS) };
+        let server = Server::start(&format!("{SETTINGS}\n{NO_JOINS}\nwinnow.lookup_build = {build}"))?;
+        // The server only warns of a name or value that the library does not know.
+        let setting = server.connect().value("SELECT current_setting('winnow.lookup_build', true)");
+        ensure!(setting == build, "winnow.lookup_build is {setting}, not {build}");
+        Ok(server)
+    }
+}
+
+/// Runs the named variants, or all if there are no names. `source` is the built tree of the server under test.
+pub fn run(source: &Path, names: &[String]) -> Result<()> {
+    let known = VARIANTS.map(|variant| variant.name);
+    for name in names {
+        ensure!(known.contains(&name.as_str()), "there is no variant '{name}'; choose from {}", known.join(", "));
+    }
+    let mut failures = Vec::new();
+    for variant in VARIANTS.iter().filter(|variant| names.is_empty() || names.iter().any(|name| name == variant.name)) {
+        let unexplained = run_suites(source, variant)?;
+        if unexplained > 0 {
+            failures.push(format!("{unexplained} under {}", variant.name));
+        }
+    }
+    ensure!(failures.is_empty(), "results differ from the expected ones: {}", failures.join(", "));
+    Ok(())
+}
+
+/// Returns the number of unexplained differences.
+fn run_suites(source: &Path, variant: &Variant) -> Result<usize> {
+    let (name, mut unexplained, mut has_run_lookups) = (variant.name, 0, false);
     for [suite, driver, schedule] in SUITES {
-        progress(&format!("Running PostgreSQL's {suite} suite"));
-        let server = Server::start(
-            "winnow.mode = force\nmax_prepared_transactions = 10\nautovacuum = on\nmax_parallel_workers = 8",
-        )?;
+        progress(&format!("Running PostgreSQL's {suite} suite: {name}"));
+        let server = variant.start()?;
         let folder = source.join("src/test").join(suite);
         let mut command = server.client(&folder.join(driver).to_string_lossy());
         command.args(["--load-extension=pg_winnow", "--outputdir=."]).arg("--bindir").arg(server.bin());
@@ -42,12 +84,15 @@ pub fn run(source: &Path) -> Result<()> {
         unexplained += judge(server.directory())?;
 
         let runs = server.connect().value("SELECT sum(executions) FROM winnow.stats");
+        let lookups = server.connect().value("SELECT executions FROM winnow.stats WHERE operator = 'WinnowLookup'");
         let scripts = fs::read_dir(server.directory().join("results"))?.count();
-        println!("{suite}: {scripts} scripts ran pg_winnow's nodes {runs} times");
-        ensure!(runs != "0", "no node ran");
+        println!("{suite}, {name}: {scripts} scripts ran pg_winnow's nodes {runs} times, {lookups} of them lookups");
+        // The isolation suite has few subqueries, so lookups are required only of both suites together.
+        ensure!(runs != "0" || variant.lookup_build.is_some(), "no node ran");
+        has_run_lookups |= lookups.parse::<u64>()? > 0;
     }
-    ensure!(unexplained == 0, "{unexplained} results differ from the expected ones");
-    Ok(())
+    ensure!(has_run_lookups || variant.lookup_build.is_none(), "no WinnowLookup ran under {name}");
+    Ok(unexplained)
 }
 
 /// Prints and counts the differences that are neither in plans nor in an unspecified order, and are not accepted.
