@@ -54,19 +54,21 @@ impl Call<'_> {
     }
 }
 
-/// All that is below another extension's node is left out.
+/// All that is below another extension's node is left out, but for WITH queries.
 pub struct Sites<'a> {
     pub statement: Pg<'a, PlannedStmt>,
     pub is_read_whole: bool,
     pub nodes: Vec<Site<'a>>,
     /// By plan. A partitioned table has a copy of a SubPlan in each partition's scan.
     calls: Vec<Call<'a>>,
+    /// The places of the subplans that have no site yet.
+    unseen: Vec<Option<Slot<'a>>>,
 }
 
 impl<'a> Sites<'a> {
     pub fn of(statement: Pg<'a, PlannedStmt>, is_read_whole: bool) -> Self {
-        let mut this = Self { statement, is_read_whole, nodes: Vec::new(), calls: Vec::new() };
-        let mut unseen: Vec<Option<Slot>> = statement.subplans().slots().map(Some).collect();
+        let unseen = statement.subplans().slots().map(Some).collect();
+        let mut this = Self { statement, is_read_whole, nodes: Vec::new(), calls: Vec::new(), unseen };
         this.add(
             statement.top_slot(),
             None,
@@ -75,13 +77,13 @@ impl<'a> Sites<'a> {
         );
         let mut index = 0;
         while let Some(Site { plan, loop_params, demand, .. }) = this.nodes.get(index).cloned() {
-            let trees = if unseen.is_empty() { Vec::new() } else { exprs_of(plan).0 };
+            let trees = if this.unseen.is_empty() { Vec::new() } else { exprs_of(plan).0 };
             let first = this.calls.len();
             this.calls
                 .extend(trees.into_iter().flat_map(subplans_in).map(|subplan| call(subplan, index, plan, demand)));
             let called: Vec<_> = this.calls[first..].iter().map(|call| (call.subplan, call.times)).collect();
             for (subplan, times) in called.into_iter().chain(plan.initPlan().iter().map(|subplan| (subplan, 1.0))) {
-                let Some(place) = unseen[subplan.plan_id() as usize - 1].take() else { continue };
+                let Some(place) = this.unseen[subplan.plan_id() as usize - 1].take() else { continue };
                 let is_whole = match subplan.subLinkType() {
                     SubLinkType::CTE_SUBLINK => below(plan, false, demand).is_whole,
                     kind => kind != SubLinkType::EXISTS_SUBLINK,
@@ -108,6 +110,16 @@ impl<'a> Sites<'a> {
     fn add(&mut self, place: Slot<'a>, parent: Option<usize>, loop_params: Vec<i32>, demand: Demand) {
         let plan = place.get().and_then(Pg::as_plan).filter(|plan| plan.cast::<CustomScan>().is_none_or(tree::is_ours));
         self.nodes.extend(plan.map(|plan| Site { place, plan, parent, loop_params, demand }));
+    }
+
+    /// The site, and those above it in the same plan.
+    pub fn upward<'s>(&'s self, site: &'s Site<'a>) -> impl Iterator<Item = &'s Site<'a>> {
+        std::iter::successors(Some(site), |site| Some(&self.nodes[site.parent?]))
+    }
+
+    /// The executor begins subplans in the order of their numbers, so only the main plan can have a new InitPlan.
+    pub fn is_in_main_plan(&self, site: &Site<'a>) -> bool {
+        self.upward(site).any(|site| site.plan == self.nodes[0].plan)
     }
 
     /// The parameters of the `ARRAY(subquery)`s that run only once, with their plans.

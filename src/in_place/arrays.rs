@@ -11,29 +11,29 @@ pub const MIN_HASHED_ELEMENTS: i32 = 9;
 /// The OID of `>=` on integers.
 const AT_LEAST: u32 = 525;
 
-pub struct Hashing {
+pub struct Hashing<'a> {
     pub function: Oid,
     /// For `<> ALL`, the function of `=`.
     pub negator: Option<Oid>,
-    /// The array has to be computed once and kept, as `ARRAY(SELECT unnest(array))`.
-    pub needs_copy: bool,
+    /// If the array has to be computed once and kept, the node that does so, as `ARRAY(SELECT unnest(array))`.
+    pub keeper: Option<Pg<'a, Plan>>,
 }
 
 /// Turns each chosen `x = ANY (array)` of the node's qual into
 /// `CASE WHEN cardinality(array) >= 9 THEN hashed ELSE unchanged END`. The hashed form takes no NULL or empty array.
-pub fn hash_arrays<'a>(editor: &mut Editor<'a>, plan: Pg<'a, Plan>, hashing: &dyn Fn(Pg<Node>) -> Option<Hashing>) {
+pub fn hash_arrays<'a>(editor: &mut Editor<'a>, plan: Pg<'a, Plan>, hashing: &dyn Fn(Pg<Node>) -> Option<Hashing<'a>>) {
     let (none, call) = (pg_sys::InvalidOid, pg_sys::CoercionForm::COERCE_EXPLICIT_CALL);
     // SAFETY: both branches are the original's comparison, and the operator has checked that the array lasts.
     unsafe {
         let qual = substitute(plan.qual(), |node| {
-            let Hashing { function, negator, needs_copy } = hashing(node)?;
+            let Hashing { function, negator, keeper } = hashing(node)?;
             let hashed = node.to::<ScalarArrayOpExpr>().deep_copy();
             set!(hashed, hashfuncid: function, negfuncid: negator.unwrap_or(none));
-            if needs_copy {
+            if let Some(keeper) = keeper {
                 let place = hashed.args().slots().nth(1)?;
                 let (array, kind) = (place.get()?, pg_sys::SubLinkType::ARRAY_SUBLINK);
                 let elements = elements_of(editor, plan, array);
-                place.set(editor.add_init_plan(plan, (kind, elements), array));
+                place.set(editor.add_init_plan(keeper, (kind, elements), array));
             }
             let array = List::from_iter(hashed.args().get(1).map(Pg::deep_copy));
             let length = sys::makeFuncExpr(pg_sys::F_CARDINALITY.into(), pg_sys::INT4OID, array, none, none, call);

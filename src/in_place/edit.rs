@@ -118,7 +118,7 @@ impl<'a> Editor<'a> {
     /// Gives a node an InitPlan for `EXISTS (plan)` or `ARRAY(plan)`, and returns the parameter for its result.
     ///
     /// # Safety
-    /// That must have the type of `like`. The plan must read no parameter of the executor's, and the statement have
+    /// That must have the type of `like`, and the node be in the main plan. The plan must read no parameter of the executor's, and the statement have
     /// no rechecks: EvalPlanQual overwrites the result of an InitPlan that it does not know.
     pub(super) unsafe fn add_init_plan(
         &mut self,

@@ -224,7 +224,7 @@ fields! {
     }
     PlannedStmt {
         commandType: CmdType::Type, planTree: Pg<'a, Plan>, rtable: List<'a, RangeTblEntry>, subplans: List<'a, Plan>,
-        rowMarks: List<'a, PlanRowMark>, resultRelations: Vec<i32>, paramExecTypes: Vec<Oid>,
+        rowMarks: List<'a, PlanRowMark>, resultRelations: Vec<i32>, paramExecTypes: Vec<Oid>, parallelModeNeeded: bool,
     }
     Result { resconstantqual: Maybe<'a, Node> }
     Scan { scanrelid: Index }

@@ -118,7 +118,7 @@ fn a_write_that_another_extension_runs_keeps_stocks_joins_and_quals() {
         let unlisted = "SELECT id FROM a WHERE k NOT IN (SELECT k FROM b)";
         session.check("WinnowNotIn", &format!("INSERT INTO batched (id) {unlisted}"));
         session.check(
-            "WinnowNotIn",
+            "WinnowLookup",
             &format!("WITH u AS MATERIALIZED ({unlisted}) DELETE FROM batched WHERE id IN (TABLE u)"),
         );
     }

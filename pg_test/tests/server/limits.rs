@@ -121,6 +121,6 @@ fn nodes_nest_through_functions_and_with_queries() {
             (1..=count).map(|n| format!(", c{n} AS MATERIALIZED (SELECT id FROM c{} {step})", n - 1)).collect();
         let query = format!("WITH c0 AS (TABLE few){chain} TABLE c{count}");
         assert_eq!(session.answer_in("force", &query), session.answer_in("off", &query), "{count} times {step}");
-        assert_eq!(session.explain("force", "COSTS", &query).joins().is_empty(), count > 100);
+        assert_eq!(session.explain("force", "COSTS", &query).joins().len() <= 1, count > 100);
     }
 }

@@ -1,6 +1,6 @@
 //! Subqueries that are served in place.
 
-use winnow_test::{PARALLEL, SERIAL, Session};
+use winnow_test::{PARALLEL, Plan, SERIAL, Session};
 
 use crate::{server, with_tables};
 
@@ -65,13 +65,17 @@ fn a_subquery_is_served_wherever_it_stands() {
 
 /// The analysed lookup of a statement in `auto`.
 fn lookup_of(session: &mut Session, query: &str) -> serde_json::Value {
-    session.explain("auto", "ANALYZE", query).node(NODE).clone()
+    innermost(&session.explain("auto", "ANALYZE", query))
+}
+
+fn innermost(plan: &Plan) -> serde_json::Value {
+    plan.winnow_nodes().into_iter().rfind(|(name, _)| name == NODE).expect("a lookup").1.clone()
 }
 
 #[test]
 fn the_table_is_built_once_the_loops_have_paid_for_it() {
     let (_server, mut session) = with_tables();
-    let query = |rows: u32| format!("SELECT (SELECT count(*) FROM b WHERE b.t = a.t) FROM a WHERE id <= {rows}");
+    let query = |rows: u32| format!("SELECT (SELECT count(*) + a.id FROM b WHERE b.t = a.t) FROM a WHERE id <= {rows}");
     for (rows, loops, builds, stored) in [(1, 1, 0, 0), (2, 2, 0, 0), (3, 2, 1, 16000), (5000, 2, 1, 16000)] {
         let node = lookup_of(session.run(SERIAL), &query(rows));
         assert_eq!([&node["Loops Before Build"], &node["Builds"], &node["Build Rows"]], [loops, builds, stored]);
@@ -123,7 +127,7 @@ fn a_table_past_work_mem_is_built_once_and_works_in_workers() {
 fn the_table_follows_a_parameter_of_the_child() {
     let (_server, mut session) = with_tables();
     let query = "SELECT g, (SELECT count(*) FROM a WHERE id < 50 AND id <> ALL (SELECT id FROM b WHERE id % 4 > g)) FROM generate_series(0, 3) g";
-    assert_eq!(session.run(NO_JOINS).check(NODE, query).count(NODE, "Builds"), 4);
+    assert_eq!(innermost(&session.run(NO_JOINS).check(NODE, query))["Builds"], 4);
 }
 
 #[test]
@@ -157,7 +161,11 @@ fn a_join_evaluates_nothing_on_a_row_that_stock_skips() {
 #[test]
 fn an_array_that_is_fixed_for_the_execution_is_hashed() {
     let (_server, mut session) = with_tables();
-    session.run("DELETE FROM a WHERE id > 300; SET plan_cache_mode = force_generic_plan");
+    session.run(NO_JOINS).run(
+        "DELETE FROM a WHERE id > 300; SET plan_cache_mode = force_generic_plan;
+         CREATE FUNCTION words(n int) RETURNS text[] STABLE LANGUAGE plpgsql
+         AS $$ BEGIN RETURN (SELECT array_agg(nullif('w' || g, 'w11')) FROM generate_series(1, n) g); END $$",
+    );
     let mut check = |query: &str, is_hashed: bool| {
         let stock = session.answer_in("off", query);
         assert!(stock.code() == "00000" && session.answer_in("auto", query) == stock, "{query}");
@@ -169,6 +177,10 @@ fn an_array_that_is_fixed_for_the_execution_is_hashed() {
             let test = format!("{column} {operator} (ARRAY(SELECT {column} FROM b WHERE {filter}))");
             check(&format!("SELECT id FROM a WHERE {test}"), true);
             check(&format!("SELECT id FROM a WHERE ({test}) IS NULL"), true);
+        }
+        for length in [0, 3, 10, 200] {
+            check(&format!("SELECT id FROM a WHERE t {operator} (words({length}))"), true);
+            check(&format!("SELECT (SELECT count(*) FROM a WHERE (t {operator} (words({length}))) IS NULL)"), true);
         }
         check(
             &format!(
@@ -221,5 +233,62 @@ fn any_expression_may_stand_beside_a_lookup() {
 
     let field = "WITH w AS MATERIALIZED (SELECT j, ROW(id, t) r FROM b)
                  SELECT (SELECT count(*) FROM w WHERE w.j = a.j AND (r).f1 > a.id) FROM a";
-    assert!(!session.explain("force", "VERBOSE", field).0.to_string().contains(NODE));
+    assert!(!session.explain("force", "VERBOSE", field).0.to_string().contains("rows by key"));
+}
+
+#[test]
+fn a_hashed_exists_is_never_null_under_a_lookup() {
+    let (_server, mut session) = with_tables();
+    session.run("DELETE FROM a WHERE id > 300").run(NO_JOINS);
+    session.check(
+        NODE,
+        "SELECT id FROM a WHERE id < 0 OR NOT EXISTS (SELECT FROM b WHERE b.id = a.id AND b.j = 60 / (a.j + 1))",
+    );
+}
+
+#[test]
+fn a_truncated_timestamp_is_computed_as_stock_does() {
+    let server = server("");
+    let mut session = server.connect();
+    session.run(
+        "CREATE TABLE s AS SELECT timestamp '1999-12-30' + g * interval '97 min 1.5 s' AS at FROM generate_series(1, 90) g;
+         INSERT INTO s VALUES ('infinity'), ('-infinity'), (NULL), ('4714-11-24 00:00:01 BC'), ('294276-12-31 23:59:59.9')",
+    );
+    for key in [
+        "@::date",
+        "date_trunc('DAY', @)::date",
+        "date_trunc('hour', @)",
+        "date_trunc('minute', @)",
+        "date_trunc('second', @)",
+    ] {
+        let [inner, outer] = ["s.at", "t.at"].map(|column| key.replace('@', column));
+        session.check(NODE, &format!("SELECT at, (SELECT count(*) FROM s WHERE {inner} = {outer}) FROM s t"));
+        session.check("WinnowHashJoin", &format!("SELECT min({inner}), max({inner}) FROM s JOIN s t USING (at) WHERE s.at < '2000-01-01' AND isfinite(s.at)"));
+    }
+}
+
+#[test]
+fn a_scalar_subquerys_result_is_kept_for_identical_parameters() {
+    let (_server, mut session) = with_tables();
+    session
+        .run(SERIAL)
+        .run("DELETE FROM a WHERE id > 600; CREATE TABLE scales (n) AS VALUES (1.0), (1.00), (1.0), (NULL), (NULL)");
+    let distinct: u64 = session.value("SELECT count(*) FROM (SELECT DISTINCT j FROM a) s").parse().expect("a count");
+    for subquery in ["SELECT avg(n) FROM b WHERE b.j < a.j", "SELECT t FROM b WHERE b.j > a.j ORDER BY u, id LIMIT 1"] {
+        let plan = session.check(NODE, &format!("SELECT id, ({subquery}) FROM a"));
+        assert_eq!([plan.count(NODE, "Misses"), plan.count(NODE, "Hits")], [distinct, 600 - distinct]);
+    }
+    let plan = session.check(NODE, "SELECT (SELECT max(id) || ':' || s.n FROM b) FROM scales s");
+    assert_eq!(plan.count(NODE, "Hits"), 2);
+    session.check(NODE, "SELECT g, ARRAY(SELECT (SELECT sum(id) FROM b WHERE b.j < a.j + g) FROM a WHERE id < 40) FROM generate_series(1, 3) g");
+    let two_rows = "SELECT (SELECT max(id) FROM b WHERE b.j < a.j GROUP BY j) FROM a";
+    assert_eq!(session.answer_in("force", two_rows).code(), "21000");
+
+    session.run("SET work_mem = '64kB'; SET hash_mem_multiplier = 1");
+    let mut builds = |key: &str| {
+        let plan = session.check(NODE, &format!("SELECT (SELECT count(*) + g.k FROM scales) FROM (SELECT {key} AS k FROM generate_series(1, 9000) g OFFSET 0) g"));
+        assert!(plan.count(NODE, "Peak Memory") <= 64 && plan.count(NODE, "Disk Used") == 0);
+        plan.count(NODE, "Builds")
+    };
+    assert!(builds("g") == 1 && builds("g / 3") > 1);
 }

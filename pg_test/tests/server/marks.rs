@@ -69,7 +69,7 @@ fn few_outer_rows_are_hashed_in_one_process_unless_the_subquery_would_be_read_ag
     assert!(plan.count("WinnowMark", "Hashed Input") == 1 && plan.count("WinnowMark", "Probe Rows") < 1000);
 
     let query = "SELECT (SELECT count(*) FROM few WHERE t > x.t AND (t = '' OR t IN (SELECT t FROM many))) FROM few x";
-    assert!(session.run("SET work_mem = '64MB'").explain("auto", "COSTS", query).names().is_empty());
+    assert!(session.run("SET work_mem = '64MB'").explain("auto", "COSTS", query).joins().is_empty());
 }
 
 #[test]

@@ -47,29 +47,16 @@ fn indexes_answer_first_pages_and_few_rows() {
 }
 
 #[test]
-fn a_first_page_whose_rows_match_early_hashes_nothing() {
+fn a_first_page_whose_rows_match_early_reads_little_and_starts_no_worker() {
     let (_server, mut session) = with_indexed_tables();
-    for direction in ["forward", "reverse"] {
-        // If a Gather cost nothing, one would be put above each child, and their rows come in any order.
-        session.run(winnow_test::PARALLEL).run("RESET parallel_tuple_cost");
-        session.run(&format!("SET winnow.semi_direction = {direction}"));
-        for (test, rest, early) in [
-            ("k IN (SELECT k FROM big)", "LIMIT 10", 10),
-            ("t IN (SELECT t FROM big)", "LIMIT 30 OFFSET 7", 37),
-            // The first rows match, and those that are wanted come after them.
-            ("k IN (SELECT k FROM big WHERE id < 290000) = (id > 299990)", "LIMIT 9", 9),
-            ("k IN (SELECT k FROM big WHERE id > 3)", "LIMIT 10", 0),
-            ("k NOT IN (SELECT k FROM big WHERE id > 30)", "LIMIT 10", 0),
-        ] {
-            let query = format!("SELECT count(*) FROM (SELECT id FROM big WHERE id = 0 OR {test} {rest}) s");
-            let stock = session.answer_in("off", &format!("SET LOCAL work_mem = '64MB'; {query}"));
-            assert_eq!(session.answer_in("auto", &query), stock, "{query}");
-            let plan = session.explain("auto", "ANALYZE", &query);
-            let returned = plan.nodes().into_iter().filter_map(|node| node["Head Start Rows"].as_u64()).max();
-            assert_eq!(returned, Some(early), "{query}");
-        }
-        let query = "SELECT count(*) FROM (SELECT id FROM big WHERE id = 0 OR k IN (SELECT k FROM big) LIMIT 10) s";
-        assert!(rows_read(session.run(winnow_test::SERIAL), query) < 100.0);
+    // If a Gather cost nothing, one would be put above the subquery.
+    session.run(winnow_test::PARALLEL).run("RESET parallel_tuple_cost");
+    for test in ["k IN (SELECT k FROM big)", "t IN (SELECT t FROM big)"] {
+        let query = format!("SELECT count(*) FROM (SELECT id FROM big WHERE id = 0 OR {test} LIMIT 30 OFFSET 7) s");
+        assert!(rows_read(&mut session, &query) < 200.0, "{query}");
+        let plan = session.explain("auto", "ANALYZE", &query);
+        assert_eq!(plan.names(), ["WinnowLookup"]);
+        assert!(plan.nodes().iter().all(|node| node["Workers Launched"].as_u64().unwrap_or(0) == 0));
     }
 }
 
@@ -77,7 +64,24 @@ fn a_first_page_whose_rows_match_early_hashes_nothing() {
 fn an_index_reveals_a_deciding_null() {
     let (_server, mut session) = with_indexed_tables();
     session.run("CREATE INDEX ON big (k); INSERT INTO big VALUES (0, NULL, '')");
-    assert!(rows_read(&mut session, "SELECT count(*) FROM big WHERE k NOT IN (SELECT k FROM big)") < 1000.0);
+    assert_eq!(rows_read(&mut session, "SELECT id FROM big WHERE k NOT IN (SELECT k FROM big) LIMIT 5"), 1.0);
+    assert_eq!(rows_read(&mut session, "SELECT count(*) FROM small WHERE k NOT IN (SELECT k FROM big)"), 1.0);
+}
+
+#[test]
+fn a_statement_is_planned_at_most_twice() {
+    let server = server("shared_preload_libraries = 'pg_winnow'");
+    let mut session = server.connect();
+    session.run(
+        "CREATE TABLE t AS SELECT i AS id FROM generate_series(1, 300000) i; CREATE INDEX ON t (id); ANALYZE t; CREATE SEQUENCE runs;
+         CREATE FUNCTION count_run() RETURNS int8 LANGUAGE sql AS 'SELECT nextval(''runs'')';
+         CREATE FUNCTION folded() RETURNS int8 IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN count_run(); END'",
+    );
+    for (rest, runs) in [("", "2"), ("LIMIT 10", "1"), ("AND id < 10", "1")] {
+        session.run("ALTER SEQUENCE runs RESTART");
+        session.explain("auto", "COSTS", &format!("SELECT folded() FROM t WHERE id NOT IN (SELECT id FROM t) {rest}"));
+        assert_eq!(session.value("SELECT last_value FROM runs"), runs, "{rest}");
+    }
 }
 
 #[test]

@@ -38,7 +38,7 @@ fn a_limit_that_changes_between_scans_gets_no_gather() {
             if !bound.contains("nextval") {
                 let plan = session.explain("force", "ANALYZE", query.split_once(';').expect("two statements").1);
                 assert!(
-                    plan.count(node, "Actual Loops") > 0 && plan.names().iter().all(|name| name == node),
+                    plan.count(node, "Actual Loops") > 0 && plan.joins().iter().all(|name| name == node),
                     "{query}"
                 );
             }

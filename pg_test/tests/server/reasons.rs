@@ -130,7 +130,11 @@ fn each_obstacle_is_named() {
         let merge = "MERGE INTO shown USING b ON shown.k = b.k WHEN NOT MATCHED THEN INSERT VALUES (b.id)";
         assert_gives(&mut session, merge, "join|b, a|limit: MERGE");
         session.run("CREATE INDEX ON b (k); SET work_mem = '64kB'");
-        assert_gives(&mut session, "SELECT FROM tiny WHERE k NOT IN (SELECT k FROM b)", "anti join|tiny, b|cost: ");
+        assert_gives(
+            &mut session,
+            "SELECT FROM tiny WHERE id = 0 OR EXISTS (SELECT FROM b WHERE b.k = tiny.k)",
+            "EXISTS subquery|b|an index answers",
+        );
     }
 }
 

@@ -7,6 +7,7 @@ use pgrx::pg_sys::{self, ArrayExpr, Const, Node, NodeTag, Oid, Param, Plan, Scal
 use super::is_tiny;
 use crate::analysis::effects::has_side_effects;
 use crate::analysis::plans::{exec_param, has_rechecks};
+use crate::analysis::sites::{Site, Sites};
 use crate::expr::datum::Type;
 use crate::expr::equality::Equality;
 use crate::in_place::arrays::{Hashing, MIN_HASHED_ELEMENTS, hash_arrays};
@@ -23,18 +24,22 @@ pub fn filters_many_rows(plan: Pg<Plan>) -> bool {
     plan.plan_rows() >= MIN_FILTERED_ROWS || (is_full_scan && !is_tiny(plan))
 }
 
-pub fn serve<'a>(editor: &mut Editor<'a>, scan: Pg<'a, Plan>, fixed: &[(i32, Pg<Plan>)]) {
-    let statement = editor.statement;
+pub fn serve<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>, fixed: &[(i32, Pg<Plan>)]) {
+    let (statement, scan) = (editor.statement, site.plan);
+    // The node that would compute a copy. A worker has only those below its Gather.
+    let keeper = || match sites.is_in_main_plan(site) {
+        _ if has_rechecks(statement) => None,
+        true => Some(scan),
+        false => Some(statement.planTree()).filter(|_| !statement.parallelModeNeeded()),
+    };
     let hashing = |node: Pg<Node>| {
         let test = node.cast::<ScalarArrayOpExpr>()?;
         let [value, array] = test.args().exactly().filter(|&[_, array]| !array.is::<Const>())?;
         let element = Some(sys::get_element_type(array.result_type())).filter(|&kind| kind != pg_sys::InvalidOid)?;
         // The server's table points into the array. A statement's parameter may have to be unpacked for each row.
         let needs_copy = exec_param(array).is_none() && !(array.is::<Param>() && Type::of(element).by_value);
-        let is_lasting = match exec_param(array) {
-            Some(param) => fixed.iter().any(|&(known, _)| known == param),
-            None => !needs_copy || (is_fixed(array, element) && !has_rechecks(statement)),
-        };
+        let keeper = if needs_copy { Some(is_fixed(array, element).then(keeper)??) } else { None };
+        let is_lasting = exec_param(array).is_none_or(|param| fixed.iter().any(|&(known, _)| known == param));
         let operator = if test.useOr() { test.opno() } else { sys::get_negator(test.opno()) };
         let is_served = is_lasting && operator != pg_sys::InvalidOid && sys::op_strict(test.opno());
         let equality =
@@ -42,7 +47,7 @@ pub fn serve<'a>(editor: &mut Editor<'a>, scan: Pg<'a, Plan>, fixed: &[(i32, Pg<
         Some(Hashing {
             function: equality.common_hash()?,
             negator: (!test.useOr()).then(|| equality.function()),
-            needs_copy,
+            keeper,
         })
     };
     if any_node(scan.qual(), |node| hashing(node).is_some()) {

@@ -77,7 +77,7 @@ impl Operator for Lookup {
             sites.nodes.iter().filter(|site| !site.loop_params.is_empty() || arrays::filters_many_rows(site.plan));
         filters
             .filter(|site| !is_target(statement, site.plan))
-            .for_each(|site| arrays::serve(&mut editor, site.plan, &fixed_arrays));
+            .for_each(|site| arrays::serve(&mut editor, sites, site, &fixed_arrays));
         editor.finish();
         let rows = || tree::plans(statement).into_iter().map(|plan| plan.plan_rows()).sum::<f64>();
         if has_lookups && rows() < MIN_COMPILED_ROWS {
@@ -135,8 +135,8 @@ pub fn leaves_to_joins(sites: &Sites) -> [Result<(), Reason>; 2] {
 /// A Gather above the call that only the cost of stock's loops has called for, since a LIMIT wants few of its rows.
 fn needless_gather<'a>(sites: &Sites<'a>, call: &Call) -> Option<Pg<'a, Plan>> {
     use NodeTag::*;
-    let mut above = std::iter::successors(Some(&sites.nodes[call.site]), |site| Some(&sites.nodes[site.parent?]));
-    let gather = above.find(|site| matches!(site.plan.tag(), T_Gather | T_GatherMerge))?;
+    let gather =
+        sites.upward(&sites.nodes[call.site]).find(|site| matches!(site.plan.tag(), T_Gather | T_GatherMerge))?;
     let reads_all = |plan: Pg<Plan>| matches!(plan.tag(), T_Sort | T_Hash | T_Agg | T_BitmapHeapScan | T_CustomScan);
     (gather.demand.scale <= MAX_SERIAL_SHARE && !tree::plans_under([gather.plan]).into_iter().any(reads_all))
         .then_some(gather.plan)

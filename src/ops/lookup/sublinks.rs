@@ -78,6 +78,7 @@ pub fn serve<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, top: Pg<'a, Plan>, 
         && below == Conduct::Infallible
         && TableScan::of(statement, site.plan).is_some()
         && site.loop_params.is_empty()
+        && sites.is_in_main_plan(site)
         && !has_rechecks(statement)
     {
         editor.skip_if_null(site.place, probe);
