@@ -7,7 +7,7 @@ use super::effects::{
     self, ctes_have_side_effects, has_side_effects, reading_has_side_effects, reads_cte, row_sources,
 };
 use super::failure::can_fail;
-use super::planning;
+use super::{planning, traps};
 use crate::pg::walk::any_node;
 use crate::pg::{List, Pg, Tree};
 
@@ -29,6 +29,7 @@ pub struct Hazards {
     pub read_ahead: ReadAhead,
     /// The level may run for each row of another, or for each row that EvalPlanQual rechecks.
     pub is_rerun: bool,
+    pub has_trap: bool,
 }
 
 impl Hazards {
@@ -51,7 +52,7 @@ impl Hazards {
         let is_rerun = root.levels().any(reruns_its_parts);
         let has_side_effects =
             reading_has_side_effects(query) || root.levels().any(|level| ctes_have_side_effects(level.parse()));
-        let hazards = Self { has_side_effects, read_ahead, is_rerun };
+        let hazards = Self { has_side_effects, read_ahead, is_rerun, has_trap: traps::has_trap(root) };
         planning::with(|run| run.hazards.push((root.address(), hazards)));
         hazards
     }

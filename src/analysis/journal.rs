@@ -45,14 +45,23 @@ pub struct Work {
     pub subquery: Option<Subject>,
 }
 
+/// A part of the finished plan that has become a join of ours.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Joined {
+    /// By its number.
+    Subplan(i32),
+    /// By the cost of its hashed input and by its rows, which it shares with its path.
+    HashJoin(f64, f64),
+}
+
 #[derive(Default)]
 pub struct Journal {
     pub reasons: Vec<(Subject, Reason)>,
     pub offers: Vec<Offer>,
     /// The address of each plan that was made, with its topmost level.
     pub plans: Vec<(usize, *mut PlannerInfo)>,
-    /// The subplans that have become the input of a join, by number, with its name.
-    pub joined: Vec<(i32, &'static CStr)>,
+    /// With the name of the node.
+    pub joined: Vec<(Joined, &'static CStr)>,
     last_top_level: Option<*mut PlannerInfo>,
     is_open: bool,
     /// The address of the statement's text, by which the planner hook knows it.
@@ -108,8 +117,8 @@ pub fn note_offer(
     }
 }
 
-pub fn note_joined(subplan: i32, name: &'static CStr) {
-    write(|journal| journal.joined.push((subplan, name)));
+pub fn note_joined(what: Joined, name: &'static CStr) {
+    write(|journal| journal.joined.push((what, name)));
 }
 
 pub fn note_top_level(root: Pg<PlannerInfo>) {
@@ -118,4 +127,10 @@ pub fn note_top_level(root: Pg<PlannerInfo>) {
 
 pub fn note_plan(statement: Pg<PlannedStmt>) {
     write(|journal| journal.plans.extend(journal.last_top_level.take().map(|root| (statement.address(), root))));
+}
+
+impl Journal {
+    pub fn name_of(&self, what: Joined) -> Option<&'static CStr> {
+        self.joined.iter().find(|(known, _)| *known == what).map(|&(_, name)| name)
+    }
 }

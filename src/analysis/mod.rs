@@ -10,6 +10,7 @@ pub mod plans;
 mod reason;
 pub mod renaming;
 pub mod sites;
+pub mod traps;
 pub mod tree;
 
 pub use reason::{Reason, require, require_on};

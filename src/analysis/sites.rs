@@ -57,6 +57,7 @@ impl Call<'_> {
 /// All that is below another extension's node is left out, but for WITH queries.
 pub struct Sites<'a> {
     pub statement: Pg<'a, PlannedStmt>,
+    top: Pg<'a, Plan>,
     pub is_read_whole: bool,
     pub nodes: Vec<Site<'a>>,
     /// By plan. A partitioned table has a copy of a SubPlan in each partition's scan.
@@ -68,7 +69,8 @@ pub struct Sites<'a> {
 impl<'a> Sites<'a> {
     pub fn of(statement: Pg<'a, PlannedStmt>, is_read_whole: bool) -> Self {
         let unseen = statement.subplans().slots().map(Some).collect();
-        let mut this = Self { statement, is_read_whole, nodes: Vec::new(), calls: Vec::new(), unseen };
+        let mut this =
+            Self { statement, top: statement.planTree(), is_read_whole, nodes: Vec::new(), calls: Vec::new(), unseen };
         this.add(
             statement.top_slot(),
             None,
@@ -108,8 +110,16 @@ impl<'a> Sites<'a> {
     }
 
     fn add(&mut self, place: Slot<'a>, parent: Option<usize>, loop_params: Vec<i32>, demand: Demand) {
-        let plan = place.get().and_then(Pg::as_plan).filter(|plan| plan.cast::<CustomScan>().is_none_or(tree::is_ours));
-        self.nodes.extend(plan.map(|plan| Site { place, plan, parent, loop_params, demand }));
+        let Some(plan) = place.get().and_then(Pg::as_plan) else { return };
+        if plan.cast::<CustomScan>().is_none_or(tree::is_ours) {
+            return self.nodes.push(Site { place, plan, parent, loop_params, demand });
+        }
+        let init_plans = tree::plans_under([plan]).into_iter().flat_map(|below| below.initPlan().iter());
+        for cte in init_plans.filter(|subplan| subplan.subLinkType() == SubLinkType::CTE_SUBLINK) {
+            if let Some(place) = self.unseen[cte.plan_id() as usize - 1].take() {
+                self.add(place, None, loop_params.clone(), Demand { is_whole: true, is_rerun: true, scale: 1.0 });
+            }
+        }
     }
 
     /// The site, and those above it in the same plan.
@@ -119,7 +129,7 @@ impl<'a> Sites<'a> {
 
     /// The executor begins subplans in the order of their numbers, so only the main plan can have a new InitPlan.
     pub fn is_in_main_plan(&self, site: &Site<'a>) -> bool {
-        self.upward(site).any(|site| site.plan == self.nodes[0].plan)
+        self.upward(site).any(|site| site.plan == self.top)
     }
 
     /// The parameters of the `ARRAY(subquery)`s that run only once, with their plans.

@@ -54,6 +54,7 @@ fn compile(scan: Pg<CustomScan>, spec: &Spec, engine_spec: &engine::Spec, limits
         bloom_filter: limits.bloom_filter,
         is_drained: calls_of(scan).next().is_some(),
         probe_starts_at_once: probe.startup_cost() <= PROMPT_START * probe.total_cost(),
+        may_peek: spec.may_start_with_probe,
         probe_is_smaller: spec.smaller_child.is_some(),
     };
     Plan::new(engine_spec.clone(), tuning)

@@ -29,6 +29,8 @@ pub struct Spec {
     pub partial: Vec<bool>,
     /// For the probe inputs.
     pub read_ahead: ReadAhead,
+    /// A probe batch may be read before the build side.
+    pub may_start_with_probe: bool,
     /// The build side has no row marks, so EvalPlanQual reads the same rows from it for each recheck.
     pub build_outlives_rechecks: bool,
 }
@@ -42,6 +44,7 @@ impl Spec {
             smaller_child: None,
             partial: Vec::new(),
             read_ahead: ReadAhead::Freely,
+            may_start_with_probe: true,
             build_outlives_rechecks: false,
         }
     }

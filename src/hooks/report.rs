@@ -7,7 +7,7 @@ use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::{self, CmdType, Node, NodeTag, Path, PlannedStmt, PlannerInfo, Query, RangeTblEntry, SubLink};
 
 use super::statement;
-use crate::analysis::journal::{self, Journal, Subject};
+use crate::analysis::journal::{self, Joined, Journal, Subject};
 use crate::analysis::{Reason, tree};
 use crate::node::{path, registry};
 use crate::pg::error::raise;
@@ -110,7 +110,7 @@ impl Report {
         self.read_level(top, journal);
         let subplans = top.glob().subroots().iter().zip(statement.subplans().entries());
         for (number, (level, plan)) in (1..).zip(subplans) {
-            let joined = journal.joined.iter().find(|(known, _)| *known == number).map(|&(_, name)| name);
+            let joined = journal.name_of(Joined::Subplan(number));
             if plan.is_none() && joined.is_none() {
                 continue;
             }
@@ -159,7 +159,10 @@ impl Report {
         };
         let ours =
             [least(usize::from(path.parallel_workers() > 0)), least(0)].into_iter().find(|cost| cost.is_finite());
-        let outcome = match (path::node_name(path), ours) {
+        let replaced = path.as_join().filter(|_| path.tag() == NodeTag::T_HashPath);
+        let replaced =
+            replaced.and_then(|join| journal.name_of(Joined::HashJoin(join.innerjoinpath().total_cost(), path.rows())));
+        let outcome = match (path::node_name(path).or(replaced), ours) {
             (Some(name), _) => Ok(name.to_string_lossy().into_owned()),
             (None, Some(ours)) => Err(Reason::Cost { stock: path.total_cost(), ours }),
             // Older servers do not call the hook for a join with such a condition.

@@ -4,12 +4,13 @@ use std::ffi::{CStr, CString};
 use std::ptr::null_mut;
 
 use pgrx::pg_sys::{
-    self, CustomScan, Node, NodeTag, Oid, Param, Plan, PlannedStmt, SubLinkType, SubPlan, TargetEntry, Var,
+    self, CustomScan, IndexOnlyScan, Node, NodeTag, Oid, Param, Plan, PlannedStmt, SubLinkType, SubPlan, TargetEntry,
+    Var,
 };
 use serde::Serialize;
 
 use super::probe_plans::{Probe, Search};
-use super::{Key, Keys, Spec, Sublink, arrays};
+use super::{Key, Keys, Spec, Sublink};
 use crate::analysis::hazards::ReadAhead;
 use crate::analysis::plans::{below_material, exec_param, has_rechecks, params_in, subplans_in};
 use crate::analysis::tree;
@@ -42,23 +43,14 @@ pub struct Comparison<'a> {
     pub key_can_fail: bool,
 }
 
-/// What a filter compares with.
-#[derive(Clone, Copy)]
-pub enum Inner<'a> {
-    /// An uncorrelated SubPlan that nothing else calls, with its side of each key.
-    Subquery(Pg<'a, SubPlan>, List<'a, Node>),
-    /// It reads no column.
-    Array(Pg<'a, Node>),
-}
-
 /// The columns that a scan is to return to a new node above it.
 #[derive(Default)]
-struct Lifted<'a>(Vec<Pg<'a, Var>>);
+pub(super) struct Lifted<'a>(pub Vec<Pg<'a, Var>>);
 
 impl<'a> Lifted<'a> {
     /// # Safety
     /// The result refers to a scan tuple that must start with [`Lifted::columns`].
-    unsafe fn lift(&mut self, tree: impl Tree<'a>) -> List<'a, Node> {
+    pub(super) unsafe fn lift(&mut self, tree: impl Tree<'a>) -> List<'a, Node> {
         // SAFETY: the caller vouches for it.
         unsafe {
             List::of(substitute(tree, |node| {
@@ -70,7 +62,7 @@ impl<'a> Lifted<'a> {
         }
     }
 
-    fn columns(&self) -> impl Iterator<Item = Pg<'a, Node>> {
+    pub(super) fn columns(&self) -> impl Iterator<Item = Pg<'a, Node>> {
         self.0.iter().map(|var| var.node().deep_copy())
     }
 }
@@ -191,7 +183,7 @@ impl<'a> Editor<'a> {
     }
 
     /// The place of a SubPlan's plan, and that plan.
-    fn plan_of(&self, subplan: Pg<'a, SubPlan>) -> (Slot<'a>, Pg<'a, Plan>) {
+    pub(super) fn plan_of(&self, subplan: Pg<'a, SubPlan>) -> (Slot<'a>, Pg<'a, Plan>) {
         let place = self.statement.subplans().slots().nth(subplan.plan_id() as usize - 1).expect("a subplan");
         (place, place.get().and_then(Pg::as_plan).expect("a subplan"))
     }
@@ -204,7 +196,7 @@ impl<'a> Editor<'a> {
     ///
     /// # Safety
     /// The caller must give it a target list. The expressions must be in terms of the scan tuple.
-    unsafe fn node(
+    pub(super) unsafe fn node(
         &mut self,
         (name, spec): (&CStr, &impl Serialize),
         model: Pg<'a, Plan>,
@@ -278,41 +270,6 @@ impl<'a> Editor<'a> {
                 allParam: all.raw(),
             );
             place.set(lookup);
-        }
-    }
-
-    /// Puts a join in the place of a scan. The scan keeps the quals before this position, and the join takes those after it.
-    pub fn join_filter(
-        &mut self,
-        (name, spec): (&CStr, &impl Serialize),
-        (place, position): (Slot<'a>, usize),
-        outer_keys: List<'a, Node>,
-        inner: Inner<'a>,
-    ) {
-        let (scan, mut lifted) = (place.get().and_then(Pg::as_plan).expect("a scan"), Lifted::default());
-        let (quals, mut init_plans) = (scan.qual(), Vec::from_iter(scan.initPlan().iter()));
-        assert!(scan.lefttree().is_none());
-        // SAFETY: the scan tuple is the scan's new outputs, and then those of the other child.
-        unsafe {
-            let (target_list, outer_keys) = (lifted.lift(scan.targetlist()), lifted.lift(outer_keys));
-            let filter = lifted.lift(List::from_iter(quals.iter().skip(position + 1)));
-            let (child, inner_keys) = match inner {
-                Inner::Subquery(subplan, keys) => {
-                    let (own_place, top) = self.plan_of(subplan);
-                    own_place.set(None::<Pg<Node>>);
-                    init_plans.extend(top.initPlan().iter().filter(|_| top != below_material(top)));
-                    (below_material(top), in_scan_tuple(keys, subplan, lifted.0.len()))
-                }
-                Inner::Array(array) => {
-                    let child = arrays::elements_of(self, scan, array);
-                    (child, child.targetlist().iter().map(|entry| reference(lifted.0.len(), entry.expr())).collect())
-                }
-            };
-            let columns = lifted.columns().chain(names_of(child));
-            let node = self.node((name, spec), scan, &[scan, child], columns, &[inner_keys, outer_keys, List::NIL]);
-            set!(**node, targetlist: target_list.raw(), qual: filter.raw(), initPlan: List::from_iter(init_plans).raw());
-            set!(scan, targetlist: entries(lifted.columns()).raw(), qual: List::from_iter(quals.iter().take(position)).raw());
-            place.set(node);
         }
     }
 
@@ -488,12 +445,29 @@ unsafe fn param_like(id: i32, like: Pg<Node>) -> Pg<Node> {
 }
 
 /// What stands for a child's outputs in a scan tuple. EXPLAIN can name a table's column there, but no OUTER_VAR.
-fn names_of<'a>(child: Pg<'a, Plan>) -> impl Iterator<Item = Pg<'a, Node>> {
-    child.targetlist().iter().map(|entry| entry.expr()).map(|output| match output.cast::<Var>() {
-        Some(var) if var.varno() > 0 => output.deep_copy(),
+pub(super) fn names_of<'a>(child: Pg<'a, Plan>) -> impl Iterator<Item = Pg<'a, Node>> {
+    let origin = |(plan, expr): &(Pg<'a, Plan>, Pg<'a, Node>)| {
+        let var = expr.cast::<Var>()?;
+        let (plan, columns) = match var.varno() {
+            pg_sys::OUTER_VAR => plan.lefttree().map(|below| (below, below.targetlist()))?,
+            pg_sys::INNER_VAR => plan.righttree().map(|below| (below, below.targetlist()))?,
+            pg_sys::INDEX_VAR => (
+                *plan,
+                plan.cast::<CustomScan>()
+                    .map(|scan| scan.custom_scan_tlist())
+                    .or(plan.cast::<IndexOnlyScan>().map(|scan| scan.indextlist()))?,
+            ),
+            _ => return None,
+        };
+        Some((plan, columns.numbered(var.varattno())?.expr()))
+    };
+    child.targetlist().iter().map(|entry| entry.expr()).map(move |output| {
+        let (_, source) = std::iter::successors(Some((child, output)), origin).last().unwrap_or((child, output));
+        let is_named = source.cast::<Var>().is_some_and(|var| var.varno() > 0 && var.vartype() == output.result_type());
         // SAFETY: the constant is made in the memory context of the plan.
-        _ => unsafe { sys::makeNullConst(output.result_type(), sys::exprTypmod(output), sys::exprCollation(output)) }
-            .node(),
+        let unnamed =
+            || unsafe { sys::makeNullConst(output.result_type(), sys::exprTypmod(output), sys::exprCollation(output)) };
+        if is_named { source.deep_copy() } else { unnamed().node() }
     })
 }
 
@@ -501,7 +475,11 @@ fn names_of<'a>(child: Pg<'a, Plan>) -> impl Iterator<Item = Pg<'a, Node>> {
 ///
 /// # Safety
 /// The scan tuple must have the subquery's columns from this position on.
-unsafe fn in_scan_tuple<'a>(exprs: List<'a, Node>, subplan: Pg<'a, SubPlan>, first: usize) -> List<'a, Node> {
+pub(super) unsafe fn in_scan_tuple<'a>(
+    exprs: List<'a, Node>,
+    subplan: Pg<'a, SubPlan>,
+    first: usize,
+) -> List<'a, Node> {
     let columns = subplan.paramIds();
     // SAFETY: the caller vouches for it.
     unsafe {
@@ -514,7 +492,7 @@ unsafe fn in_scan_tuple<'a>(exprs: List<'a, Node>, subplan: Pg<'a, SubPlan>, fir
 
 /// # Safety
 /// The scan tuple must have a column of the expression's type at this position.
-unsafe fn reference(position: usize, like: Pg<Node>) -> Pg<Node> {
+pub(super) unsafe fn reference(position: usize, like: Pg<Node>) -> Pg<Node> {
     let (kind, modifier, collation) = (like.result_type(), sys::exprTypmod(like), sys::exprCollation(like));
     // SAFETY: the caller vouches for it.
     unsafe { sys::makeVar(pg_sys::INDEX_VAR, position as i16 + 1, kind, modifier, collation, 0) }.node()

@@ -11,6 +11,7 @@ pub mod edit;
 mod execution;
 mod extreme;
 mod hashing;
+pub mod joins;
 pub mod probe_plans;
 mod probes;
 mod results;

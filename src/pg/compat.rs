@@ -21,6 +21,13 @@ pub fn is_reversed(join_type: JoinType::Type) -> bool {
     }
 }
 
+pub fn is_right_anti(_join_type: JoinType::Type) -> bool {
+    #[cfg(not(feature = "pg15"))]
+    return _join_type == JoinType::JOIN_RIGHT_ANTI;
+    #[cfg(feature = "pg15")]
+    false
+}
+
 /// Where a Var or a PlaceHolderVar lists the outer joins that can make it NULL. 15 does not track them.
 pub fn nulling_rels(_node: Pg<Node>) -> Option<*mut *mut Bitmapset> {
     #[cfg(not(feature = "pg15"))]

@@ -206,7 +206,7 @@ fields! {
     BitmapIndexScan { indexqual: List<'a, Node> }
     Hash { hashkeys: List<'a, Node> }
     IndexScan { indexid: Oid, indexqual: List<'a, Node>, indexqualorig: List<'a, Node> }
-    Join { joinqual: List<'a, Node> }
+    Join { jointype: JoinType::Type, inner_unique: bool, joinqual: List<'a, Node> }
     Limit { limitOffset: Maybe<'a, Node>, limitCount: Maybe<'a, Node> }
     MergeAppend { mergeplans: List<'a, Plan> }
     MergeJoin { mergeclauses: List<'a, Node> }
@@ -219,7 +219,7 @@ fields! {
     NestLoopParam { paramno: i32, paramval: Pg<'a, Var> }
     Plan {
         startup_cost: f64, total_cost: f64, parallel_aware: bool, plan_node_id: i32, targetlist: List<'a, TargetEntry>,
-        qual: List<'a, Node>, lefttree: Maybe<'a, Plan>, initPlan: List<'a, SubPlan>,
+        qual: List<'a, Node>, lefttree: Maybe<'a, Plan>, righttree: Maybe<'a, Plan>, initPlan: List<'a, SubPlan>,
         plan_rows: f64, extParam: Relids<'a>, allParam: Relids<'a>,
     }
     PlannedStmt {

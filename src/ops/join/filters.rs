@@ -13,15 +13,15 @@ use pgrx::pg_sys::{self, Node, NodeTag, Param, Plan, ScalarArrayOpExpr, SubLinkT
 use winnow_engine::join::{Kind, MAX_KEYS, NullRule};
 
 use super::{JoinSpec, not_in, semi};
-use crate::analysis::journal;
+use crate::analysis::journal::{self, Joined};
 use crate::analysis::plans::{
-    Conduct, below_material, conduct_of, conduct_of_expr, exec_param, has_rechecks, params_in, reads_record,
+    Conduct, below_material, conduct_of, conduct_of_expr, exec_param, params_in, reads_record,
 };
 use crate::analysis::sites::{Call, Site, Sites};
 use crate::build_probe::{KeySpec, Spec};
 use crate::expr::equality::Equality;
-use crate::in_place::edit::{Editor, Inner};
-use crate::node::partial_aggregates;
+use crate::in_place::edit::Editor;
+use crate::in_place::joins::Inner;
 use crate::pg::walk::any_node;
 use crate::pg::{Pg, globals, settings, sys};
 use crate::rewrite::equalities;
@@ -31,7 +31,7 @@ const MIN_OUTER_ROWS: f64 = 10_000.0;
 const MIN_OUTER_SHARE: f64 = 1.0 / 16.0;
 
 /// One of a scan's quals.
-struct Filter<'a> {
+pub struct Filter<'a> {
     position: usize,
     is_not_in: bool,
     /// Each with the outer row's side.
@@ -39,8 +39,8 @@ struct Filter<'a> {
     inner: Inner<'a>,
 }
 
-/// Serves at most one filter of each scan.
-pub fn serve(sites: &mut Sites) {
+/// At most one for each site.
+pub fn find<'a>(sites: &Sites<'a>) -> Vec<Option<Filter<'a>>> {
     let fixed = sites.fixed_arrays();
     let mut filters: Vec<_> = sites.nodes.iter().map(|site| of_array(sites, site, &fixed)).collect();
     for (_, calls) in sites.subplans() {
@@ -48,19 +48,7 @@ pub fn serve(sites: &mut Sites) {
             filters[calls[0].site] = Some(filter);
         }
     }
-    if filters.iter().all(Option::is_none) || has_rechecks(sites.statement) {
-        return;
-    }
-    let mut editor = Editor::new(sites.statement);
-    // A subquery's own sites come after its caller's, and must be served before it moves.
-    sites
-        .nodes
-        .iter()
-        .zip(filters)
-        .rev()
-        .for_each(|(site, filter)| filter.into_iter().for_each(|filter| join(&mut editor, site, filter)));
-    partial_aggregates::push_down(sites.statement);
-    *sites = Sites::of(sites.statement, sites.is_read_whole);
+    filters
 }
 
 fn is_scanned_once(site: &Site) -> bool {
@@ -112,7 +100,7 @@ fn of_array<'a>(sites: &Sites<'a>, site: &Site<'a>, fixed: &[(i32, Pg<'a, Plan>)
     })
 }
 
-fn join<'a>(editor: &mut Editor<'a>, site: &Site<'a>, Filter { position, is_not_in, keys, inner }: Filter<'a>) {
+pub fn join<'a>(editor: &mut Editor<'a>, site: &Site<'a>, Filter { position, is_not_in, keys, inner }: Filter<'a>) {
     let (statement, scan) = (editor.statement, site.plan);
     let (name, switch, kind, nulls) = match is_not_in {
         true => (not_in::NAME, &settings::ENABLE_NOT_IN, Kind::Anti, NullRule::MatchesAnything),
@@ -134,7 +122,7 @@ fn join<'a>(editor: &mut Editor<'a>, site: &Site<'a>, Filter { position, is_not_
             inner,
         );
         if let Inner::Subquery(subplan, _) = inner {
-            journal::note_joined(subplan.plan_id(), name);
+            journal::note_joined(Joined::Subplan(subplan.plan_id()), name);
         }
     }
 }

@@ -2,11 +2,12 @@
 //!
 //! Each kind has a file with its NULL table and the cases that it declines: [`not_in`], [`semi`], [`mark`] and
 //! [`plain`]. All leave to stock volatile functions, row locks below the join, and LATERAL references.
-//! [`site`] offers paths for them, and [`filters`] makes one of a scan's filter in the finished plan.
+//! [`site`] offers paths for them. In the finished plan, [`filters`] and [`hash_joins`] add more.
 
 mod clauses;
 mod estimate;
 mod filters;
+mod hash_joins;
 mod mark;
 mod not_in;
 mod plain;
@@ -21,9 +22,12 @@ use serde::{Deserialize, Serialize};
 use winnow_engine::join::NullRule;
 
 use crate::analysis::Reason;
+use crate::analysis::plans::has_rechecks;
 use crate::analysis::sites::Sites;
 use crate::build_probe::{BuildProbe, Exprs, Spec, scan_tuple};
+use crate::in_place::edit::Editor;
 use crate::node::explain::Printer;
+use crate::node::partial_aggregates;
 use crate::node::path::Offers;
 use crate::node::plan::{NewPlan, spec_of};
 use crate::node::{Execution, Operator, Started};
@@ -72,7 +76,20 @@ impl Operator for Join {
     }
 
     fn edit_plan(&self, sites: &mut Sites) {
-        filters::serve(sites);
+        let filters = filters::find(sites);
+        if (filters.iter().all(Option::is_none) && !sites.nodes.iter().any(hash_joins::is_wanted))
+            || has_rechecks(sites.statement)
+        {
+            return;
+        }
+        let mut editor = Editor::new(sites.statement);
+        // A node's inputs come after it, and must be served before they move.
+        for (site, filter) in sites.nodes.iter().zip(filters).rev() {
+            filter.into_iter().for_each(|filter| filters::join(&mut editor, site, filter));
+            hash_joins::replace(&mut editor, sites, site);
+        }
+        partial_aggregates::push_down(sites.statement);
+        *sites = Sites::of(sites.statement, sites.is_read_whole);
     }
 
     fn begin<'e>(&self, node: &Started<'e>) -> Box<dyn Execution<'e> + 'e> {

@@ -103,6 +103,7 @@ impl<'a> Site<'a> {
         require(!tree::is_too_deep(root, &[outer, inner]), Reason::TooDeep)?;
         let hazards = Hazards::of(root);
         require(!hazards.has_side_effects, Reason::SideEffects)?;
+        require(!hazards.has_trap || self.marker.is_some(), Reason::CouldFail)?;
         require(!self.sides.iter().any(|side| hides_field_names(root, side.reltarget().exprs())), Reason::RecordField)?;
         require(!merges_into_view(root.parse()), Reason::MergeIntoView)?;
         let clauses = JoinClauses::sort(root, joined, self.sides, self.join_type, extra.restrictlist());

@@ -59,16 +59,20 @@ fn offer<'a>(
 ) -> Result<[f64; 2], Reason> {
     let stock = relation.pathlist().first().expect("stock's path");
     let keys = keys_of(statement)?;
-    require(!Hazards::of(root).has_side_effects, Reason::SideEffects)?;
+    let hazards = Hazards::of(root);
+    require(!hazards.has_side_effects, Reason::SideEffects)?;
     require_on(&settings::ENABLE_SET_OPS)?;
-    let inputs: Vec<Input> = flatten(statement).into_iter().map(|node| Input::new(root, statement, node)).collect();
+    let projection = stock.cast::<ProjectionPath>();
+    let own = projection.map_or(stock, |projection| projection.subpath());
+    // From 18 on, stock skips its second input if the first is empty, which may keep a bad row from a trap.
+    let stock_inputs = Some(tree::children_of_path(own)).filter(|inputs| hazards.has_trap && inputs.len() == 2);
+    let nodes = if stock_inputs.is_some() { vec![statement.larg(), statement.rarg()] } else { flatten(statement) };
+    let inputs: Vec<Input> = nodes.into_iter().map(|node| Input::new(root, statement, node)).collect();
     let serial = Children::serial(inputs.iter().map(Input::serial_path).collect());
     require(!tree::is_too_deep(root, &serial.paths), Reason::TooDeep)?;
 
     // The planner has already put its path under the projection that the parent needs, if there is one.
-    let projection = stock.cast::<ProjectionPath>();
-    let (target, final_target) =
-        (projection.map_or(stock, |projection| projection.subpath()).pathtarget(), stock.pathtarget());
+    let (target, final_target) = (own.pathtarget(), stock.pathtarget());
     require(!hides_field_names(root, target.exprs()), Reason::RecordField)?;
     let is_parallel_safe =
         keys.iter().all(|key| sys::func_parallel(key.equality.function()) as u8 == pg_sys::PROPARALLEL_SAFE)
@@ -77,7 +81,12 @@ fn offer<'a>(
             && !row_bound_may_change(root);
     set_consider_parallel(relation, is_parallel_safe);
 
-    let spec = choose_sides(statement, keys, &inputs);
+    let mut spec = choose_sides(statement, keys, &inputs);
+    if let Some(stock_inputs) = stock_inputs {
+        let first = usize::from(stock_inputs[0].parent() == inputs[1].relation);
+        require(first == 0 || spec.keys.iter().all(|key| key.equality.encoding().is_exact()), Reason::CouldFail)?;
+        (spec.build_child, spec.smaller_child) = (first, None);
+    }
     // Without ALL, stock's estimate of the result is one of distinct rows.
     let distinct_build_keys = if statement.all() { inputs[spec.build_child].relation.rows() } else { relation.rows() };
     let candidate = Candidate {

@@ -21,6 +21,8 @@ pub struct Tuning {
     pub probe_starts_at_once: bool,
     /// The first probe input is expected to be smaller than the build side.
     pub probe_is_smaller: bool,
+    /// False keeps a join from reading a probe batch first, which spares it the build side if there is none.
+    pub may_peek: bool,
 }
 
 /// The forms in which the rows of one side are stored.
@@ -98,8 +100,9 @@ impl Plan {
             hasher: Hasher::new(tuning.seed, tuning.hash_mask),
             bloom_filter: tuning.bloom_filter,
             is_drained: tuning.is_drained,
-            peeks: !spec.kind.marks_build_rows()
-                || (tuning.probe_is_smaller && matches!(spec.kind, Kind::Intersect | Kind::IntersectAll)),
+            peeks: tuning.may_peek
+                && (!spec.kind.marks_build_rows()
+                    || (tuning.probe_is_smaller && matches!(spec.kind, Kind::Intersect | Kind::IntersectAll))),
             peeks_for_null: spec.kind == Kind::ReverseAnti && null_aware_keys != 0 && tuning.probe_starts_at_once,
             linked_probe,
             layouts,

@@ -295,6 +295,7 @@ pub fn run(case: &Case, setting: Setting) -> Outcome {
             is_drained,
             probe_starts_at_once: true,
             probe_is_smaller,
+            may_peek: true,
         },
     );
     let cursors = || case.inputs.iter().map(|_| AtomicUsize::new(0)).collect();

@@ -1,0 +1,84 @@
+//! The edits that put a join into a finished plan.
+
+use std::ffi::CStr;
+
+use pgrx::pg_sys::{self, HashJoin, Node, OpExpr, SubPlan, Var};
+use serde::Serialize;
+
+use super::arrays;
+use super::edit::{Editor, Lifted, entries, in_scan_tuple, names_of, reference};
+use crate::analysis::plans::below_material;
+use crate::pg::walk::substitute;
+use crate::pg::{List, Pg, Slot, Tree};
+
+/// What a filter compares with.
+#[derive(Clone, Copy)]
+pub enum Inner<'a> {
+    /// An uncorrelated SubPlan that nothing else calls, with its side of each key.
+    Subquery(Pg<'a, SubPlan>, List<'a, Node>),
+    /// It reads no column.
+    Array(Pg<'a, Node>),
+}
+
+impl<'a> Editor<'a> {
+    /// Puts a join in the place of a scan. The scan keeps the quals before this position, and the join takes those after it.
+    pub fn join_filter(
+        &mut self,
+        (name, spec): (&CStr, &impl Serialize),
+        (place, position): (Slot<'a>, usize),
+        outer_keys: List<'a, Node>,
+        inner: Inner<'a>,
+    ) {
+        let (scan, mut lifted) = (place.get().and_then(Pg::as_plan).expect("a scan"), Lifted::default());
+        let (quals, mut init_plans) = (scan.qual(), Vec::from_iter(scan.initPlan().iter()));
+        assert!(scan.lefttree().is_none());
+        // SAFETY: the scan tuple is the scan's new outputs, and then those of the other child.
+        unsafe {
+            let (target_list, outer_keys) = (lifted.lift(scan.targetlist()), lifted.lift(outer_keys));
+            let filter = lifted.lift(List::from_iter(quals.iter().skip(position + 1)));
+            let (child, inner_keys) = match inner {
+                Inner::Subquery(subplan, keys) => {
+                    let (own_place, top) = self.plan_of(subplan);
+                    own_place.set(None::<Pg<Node>>);
+                    init_plans.extend(top.initPlan().iter().filter(|_| top != below_material(top)));
+                    (below_material(top), in_scan_tuple(keys, subplan, lifted.0.len()))
+                }
+                Inner::Array(array) => {
+                    let child = arrays::elements_of(self, scan, array);
+                    (child, child.targetlist().iter().map(|entry| reference(lifted.0.len(), entry.expr())).collect())
+                }
+            };
+            let columns = lifted.columns().chain(names_of(child));
+            let node = self.node((name, spec), scan, &[scan, child], columns, &[inner_keys, outer_keys, List::NIL]);
+            set!(**node, targetlist: target_list.raw(), qual: filter.raw(), initPlan: List::from_iter(init_plans).raw());
+            set!(scan, targetlist: entries(lifted.columns()).raw(), qual: List::from_iter(quals.iter().take(position)).raw());
+            place.set(node);
+        }
+    }
+
+    /// Puts a join with the same keys and conditions in the place of a Hash Join. Its second child is the hashed input.
+    pub fn replace_hash_join(&mut self, spec: (&CStr, &impl Serialize), place: Slot<'a>) {
+        let join = place.get().expect("a join").to::<HashJoin>();
+        let children =
+            [join.lefttree(), join.righttree().and_then(|hash| hash.lefttree())].map(|child| child.expect("an input"));
+        let side = |side: usize| {
+            List::from_iter(join.hashclauses().iter().filter_map(|clause| clause.to::<OpExpr>().args().get(side)))
+                .tree()
+        };
+        // SAFETY: the scan tuple is the outputs of both children, and a Hash has those of its own.
+        unsafe {
+            let in_scan_tuple = |tree: Option<Pg<'a, Node>>| {
+                List::of(substitute(tree, |node| {
+                    let var = node.cast::<Var>()?;
+                    let first = if var.varno() == pg_sys::INNER_VAR { children[0].targetlist().len() } else { 0 };
+                    Some(reference(first + var.varattno() as usize - 1, node))
+                }))
+            };
+            let exprs = [side(1), side(0), join.joinqual().tree()].map(in_scan_tuple);
+            let node = self.node(spec, **join, &children, children.into_iter().flat_map(names_of), &exprs);
+            let [outputs, filter] = [join.targetlist().tree(), join.qual().tree()].map(in_scan_tuple);
+            set!(**node, targetlist: outputs.raw(), qual: filter.raw(), parallel_aware: join.parallel_aware());
+            place.set(node);
+        }
+    }
+}
