@@ -29,6 +29,7 @@ mod set_ops;
 mod shards;
 mod starvation;
 mod statistics;
+mod traps;
 mod upgrades;
 
 use winnow_test::fixtures::*;

@@ -105,6 +105,25 @@ fn each_allocation_of_a_lookup_in_a_worker_can_fail() {
 }
 
 #[test]
+fn each_allocation_of_an_edited_plan_can_fail() {
+    let server = Server::start_starvable().expect("a server");
+    let mut session = server.connect();
+    session.run(SERIAL).run(
+        "CREATE TABLE r AS SELECT i AS id, i % 5 AS j, i::text AS t FROM generate_series(1, 900) i; CREATE INDEX ON r (id);
+         ANALYZE r; SET enable_mergejoin = off; SET starve.server = on; SET statement_timeout = '60s'",
+    );
+    for (node, query) in [
+        ("WinnowLookup", "SELECT id FROM r l WHERE 9 / (j + 1) > 1 AND j + 890 NOT IN (SELECT id FROM r) LIMIT 3"),
+        ("WinnowLookup", "SELECT sum((SELECT max(id) FROM r WHERE r.j < l.j)) FROM r l WHERE id < 20"),
+        ("WinnowHashJoin", "SELECT count(*) FROM r l JOIN r ON l.t::int = r.j"),
+        ("WinnowDedupSemi", "SELECT count(*) FROM r WHERE t = ANY (ARRAY(SELECT t FROM r WHERE j = 1))"),
+    ] {
+        session.check(node, query);
+        fail_each_in_turn(&server, &mut session, query);
+    }
+}
+
+#[test]
 fn a_backend_with_capped_memory_reports_the_lack() {
     let (server, mut session) = with_tables();
     session.run("CREATE TABLE many AS SELECT i, i * 7 AS k, NULL::int AS j FROM generate_series(1, 300000) i; ANALYZE");
