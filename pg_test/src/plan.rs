@@ -27,9 +27,12 @@ impl Plan {
         self.winnow_nodes().into_iter().map(|(name, _)| name).collect()
     }
 
-    /// The same, without the lookups that serve what is left.
+    /// The same, without the nodes that serve stock's loops.
     pub fn joins(&self) -> Vec<String> {
-        self.names().into_iter().filter(|name| name != "WinnowLookup").collect()
+        self.names()
+            .into_iter()
+            .filter(|name| name != "WinnowLookup" && !name.ends_with("WinnowAdaptiveJoin"))
+            .collect()
     }
 
     /// The first of our nodes with this name, parallel or not, unless the name says parallel.

@@ -50,8 +50,8 @@ pub struct Work {
 pub enum Joined {
     /// By its number.
     Subplan(i32),
-    /// By the cost of its hashed input and by its rows, which it shares with its path.
-    HashJoin(f64, f64),
+    /// One of stock's joins, by the cost of its inner side and by its rows, which it shares with its path.
+    Stock(f64, f64),
 }
 
 #[derive(Default)]

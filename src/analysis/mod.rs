@@ -5,11 +5,13 @@ pub mod estimates;
 pub mod failure;
 pub mod hazards;
 pub mod journal;
+pub mod order;
 pub mod planning;
 pub mod plans;
 mod reason;
 pub mod renaming;
 pub mod sites;
+mod stability;
 pub mod traps;
 pub mod tree;
 

@@ -6,7 +6,7 @@ use super::effects::{changes_stored_rows, has_side_effects};
 use super::failure::can_fail_even_in_planning as can_fail;
 use super::tree;
 use crate::pg::walk::{any_node, each_node};
-use crate::pg::{Pg, Tree, sys};
+use crate::pg::{Pg, Tree, compat, sys};
 
 /// A plan that calls more than this is taken for the worst. That bounds the time to judge it, and how deep our nodes nest.
 const MAX_SUBPLANS: usize = 32;
@@ -165,11 +165,12 @@ pub fn hides_rows(statement: Pg<PlannedStmt>) -> bool {
     let is_change = statement.commandType() != pg_sys::CmdType::CMD_SELECT;
     let has_policies =
         |table| sys::check_enable_rls(table, pg_sys::InvalidOid, true) != pg_sys::CheckEnableRlsResult::RLS_NONE as i32;
-    statement.rtable().iter().any(|entry| {
-        entry.security_barrier()
-            || (is_change && entry.relkind() as u8 == pg_sys::RELKIND_VIEW)
-            || has_policies(entry.relid())
-    })
+    let is_barrier = |entry: Pg<pg_sys::RangeTblEntry>| {
+        entry.security_barrier() || (is_change && entry.relkind() as u8 == pg_sys::RELKIND_VIEW)
+    };
+    // Policies are those of the tables that the statement names, not of their partitions.
+    statement.rtable().iter().any(is_barrier)
+        || compat::privilege_checks(statement).iter().any(|([table, _], ..)| has_policies((*table).into()))
 }
 
 /// Whether EvalPlanQual may run part of the plan again.
@@ -189,4 +190,22 @@ pub fn reads_record(plan: Pg<Plan>) -> bool {
 /// A subplan's plan, without the Materialize that stock puts on one that it does not hash.
 pub fn below_material(top: Pg<Plan>) -> Pg<Plan> {
     top.lefttree().filter(|_| top.tag() == NodeTag::T_Material).unwrap_or(top)
+}
+
+/// Whether each participant of a parallel query gets only some of the plan's rows.
+pub fn is_partial(top: Pg<Plan>) -> bool {
+    let mut pending = vec![top];
+    while let Some(plan) = pending.pop() {
+        if plan.parallel_aware() {
+            return true;
+        }
+        if !matches!(plan.tag(), NodeTag::T_Gather | NodeTag::T_GatherMerge) {
+            pending.extend(tree::child_slots(plan).into_iter().filter_map(|slot| slot.get()?.as_plan()));
+        }
+    }
+    false
+}
+
+pub fn stops_at_first_match(join: Pg<pg_sys::NestLoop>) -> bool {
+    join.inner_unique() || matches!(join.jointype(), pg_sys::JoinType::JOIN_SEMI | pg_sys::JoinType::JOIN_ANTI)
 }

@@ -24,7 +24,7 @@ pub enum Reason {
     HashedOnce,
     RecordField,
     MergeIntoView,
-    Underestimated,
+    StockJoin,
     Lateral,
     Foreign,
     ForeignWrite,
@@ -84,9 +84,9 @@ impl Reason {
             }
             Reason::RecordField => ("limit: a field of an anonymous record", "Cast the record to a named type."),
             Reason::MergeIntoView => ("limit: MERGE into a view with triggers", "Merge into the view's table."),
-            Reason::Underestimated => (
-                "the planner expects far too few rows from a join on several keys",
-                "A cheaper join here could lead it to a worse join order. To compare times, SET winnow.mode = force.",
+            Reason::StockJoin => (
+                "stock's join is small, runs for each row of another, or must keep its order",
+                "To compare times, SET winnow.mode = force.",
             ),
             Reason::Lateral => ("LATERAL reference", "Write the reference as a join condition."),
             Reason::Foreign => ("a foreign server could run the join", "Pushing it down saves fetching the rows."),

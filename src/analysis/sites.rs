@@ -1,11 +1,15 @@
 //! The nodes and SubPlans of a finished plan, each with how much of it the plan above is going to ask for.
 
-use pgrx::pg_sys::{
-    self, Agg, AggStrategy, BoolExpr, CustomScan, NestLoop, NodeTag, Plan, PlannedStmt, SubLinkType, SubPlan,
-};
+use std::cell::OnceCell;
 
-use super::plans::{exprs_of, subplans_in};
-use super::tree;
+use pgrx::pg_sys::{
+    self, Agg, AggStrategy, BoolExpr, CustomScan, NestLoop, NodeTag, Plan, PlannedStmt, RecursiveUnion, SubLinkType,
+    SubPlan,
+};
+use serde::{Deserialize, Serialize};
+
+use super::plans::{exprs_of, stops_at_first_match, subplans_in};
+use super::{order, stability, tree};
 use crate::pg::{Pg, Slot, globals};
 
 /// The planner takes a filter with a subquery to pass every other row.
@@ -13,8 +17,31 @@ const SUBLINK_SELECTIVITY: f64 = 0.5;
 /// A LIMIT that keeps this share of the rows is as good as none.
 const MIN_WHOLE_SHARE: f64 = 0.5;
 
+/// Our nodes take more stack than stock's.
+const MAX_DEPTH: usize = 32;
+
+/// What is known of the statement beside its plan.
+#[derive(Clone, Copy)]
+pub struct Caller {
+    pub is_read_whole: bool,
+    /// The statement may ask for an order.
+    pub is_ordered: bool,
+    /// See `hooks::foreign_write`.
+    pub has_foreign_write: fn(Pg<PlannedStmt>) -> bool,
+}
+
+/// When the plan above may stop reading a node, whatever the estimates say.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Stop {
+    Never,
+    /// After its first row, if the other side of a join is empty.
+    IfEmpty,
+    Early,
+}
+
 #[derive(Clone, Copy)]
 pub struct Demand {
+    pub stop: Stop,
     /// Nothing above is likely to stop before the last row.
     pub is_whole: bool,
     pub is_rerun: bool,
@@ -31,6 +58,13 @@ pub struct Site<'a> {
     /// The parameters that the loops around it set.
     pub loop_params: Vec<i32>,
     pub demand: Demand,
+}
+
+impl Site<'_> {
+    /// Whether it runs again with other values, for each row or step of a loop around it.
+    pub fn varies(&self) -> bool {
+        self.loop_params.iter().any(|&param| self.plan.extParam().contains(param))
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -58,25 +92,30 @@ impl Call<'_> {
 pub struct Sites<'a> {
     pub statement: Pg<'a, PlannedStmt>,
     top: Pg<'a, Plan>,
-    pub is_read_whole: bool,
+    caller: Caller,
     pub nodes: Vec<Site<'a>>,
     /// By plan. A partitioned table has a copy of a SubPlan in each partition's scan.
     calls: Vec<Call<'a>>,
     /// The places of the subplans that have no site yet.
     unseen: Vec<Option<Slot<'a>>>,
+    changes_settings: OnceCell<bool>,
 }
 
 impl<'a> Sites<'a> {
-    pub fn of(statement: Pg<'a, PlannedStmt>, is_read_whole: bool) -> Self {
+    pub fn of(statement: Pg<'a, PlannedStmt>, caller: Caller) -> Self {
         let unseen = statement.subplans().slots().map(Some).collect();
-        let mut this =
-            Self { statement, top: statement.planTree(), is_read_whole, nodes: Vec::new(), calls: Vec::new(), unseen };
-        this.add(
-            statement.top_slot(),
-            None,
-            Vec::new(),
-            Demand { is_whole: is_read_whole, is_rerun: false, scale: 1.0 },
-        );
+        let mut this = Self {
+            statement,
+            top: statement.planTree(),
+            caller,
+            nodes: Vec::new(),
+            calls: Vec::new(),
+            unseen,
+            changes_settings: OnceCell::new(),
+        };
+        let stop = if caller.is_read_whole { Stop::Never } else { Stop::Early };
+        let demand = Demand { stop, is_whole: caller.is_read_whole, is_rerun: false, scale: 1.0 };
+        this.add(statement.top_slot(), None, Vec::new(), demand);
         let mut index = 0;
         while let Some(Site { plan, loop_params, demand, .. }) = this.nodes.get(index).cloned() {
             let trees = if this.unseen.is_empty() { Vec::new() } else { exprs_of(plan).0 };
@@ -91,7 +130,13 @@ impl<'a> Sites<'a> {
                     kind => kind != SubLinkType::EXISTS_SUBLINK,
                 };
                 let is_rerun = place.get().and_then(Pg::as_plan).is_some_and(|top| !top.extParam().is_empty());
-                let own = Demand { is_whole, is_rerun, scale: if is_rerun { times } else { 1.0 } };
+                let stop = match subplan.subLinkType() {
+                    SubLinkType::CTE_SUBLINK => below(plan, false, demand).stop.max(Stop::IfEmpty),
+                    SubLinkType::EXPR_SUBLINK | SubLinkType::ARRAY_SUBLINK => Stop::Never,
+                    _ if subplan.useHashTable() => Stop::Never,
+                    _ => Stop::Early,
+                };
+                let own = Demand { stop, is_whole, is_rerun, scale: if is_rerun { times } else { 1.0 } };
                 this.add(place, None, [&loop_params[..], &subplan.parParam()].concat(), own);
             }
             for (position, child) in tree::child_slots(plan).into_iter().enumerate() {
@@ -100,7 +145,8 @@ impl<'a> Sites<'a> {
                     .filter(|_| position == 1)
                     .into_iter()
                     .flat_map(|join| join.nestParams().iter());
-                let loop_params = loop_params.iter().copied().chain(own.map(|param| param.paramno()));
+                let step = plan.cast::<RecursiveUnion>().filter(|_| position == 1).map(|union| union.wtParam());
+                let loop_params = loop_params.iter().copied().chain(own.map(|param| param.paramno())).chain(step);
                 this.add(child, Some(index), loop_params.collect(), below(plan, position == 1, demand));
             }
             index += 1;
@@ -117,9 +163,53 @@ impl<'a> Sites<'a> {
         let init_plans = tree::plans_under([plan]).into_iter().flat_map(|below| below.initPlan().iter());
         for cte in init_plans.filter(|subplan| subplan.subLinkType() == SubLinkType::CTE_SUBLINK) {
             if let Some(place) = self.unseen[cte.plan_id() as usize - 1].take() {
-                self.add(place, None, loop_params.clone(), Demand { is_whole: true, is_rerun: true, scale: 1.0 });
+                self.add(
+                    place,
+                    None,
+                    loop_params.clone(),
+                    Demand { stop: Stop::Early, is_whole: true, is_rerun: true, scale: 1.0 },
+                );
             }
         }
+    }
+
+    /// The sites after some edits.
+    pub fn again(&self) -> Self {
+        Self::of(self.statement, self.caller)
+    }
+
+    pub fn has_foreign_write(&self) -> bool {
+        !self.statement.resultRelations().is_empty() && (self.caller.has_foreign_write)(self.statement)
+    }
+
+    /// Whether the plan gives the same rows for the same parameters, as far as settings go.
+    pub fn is_stable(&self, plan: Pg<'a, Plan>) -> bool {
+        !*self.changes_settings.get_or_init(|| stability::changes_settings(self.statement))
+            || !stability::reads_settings(self.statement, plan)
+    }
+
+    /// Whether the site is shallow enough for one more of our nodes.
+    pub fn has_stack_for(&self, site: &Site<'a>) -> bool {
+        self.upward(site).count() + self.statement.subplans().len() <= MAX_DEPTH
+    }
+
+    /// Whether anything above the site could rely on the order of its rows.
+    pub fn heeds_order(&self, site: &Site<'a>) -> bool {
+        use NodeTag::*;
+        let verdict = self.upward(site).skip(1).find_map(|above| match above.plan.tag() {
+            T_Sort | T_Hash | T_Gather => Some(false),
+            T_Agg => Some(order::heeds_order(above.plan.to())),
+            T_NestLoop | T_HashJoin | T_CustomScan | T_Append | T_SubqueryScan | T_Material | T_Result
+            | T_ModifyTable => None,
+            _ => Some(true),
+        });
+        verdict.unwrap_or_else(|| match self.is_in_main_plan(site) {
+            true => self.caller.is_ordered,
+            false => {
+                let top = self.upward(site).last().map(|top| top.plan);
+                !self.subplans().any(|(plan, calls)| Some(plan) == top && calls[0].subplan.useHashTable())
+            }
+        })
     }
 
     /// The site, and those above it in the same plan.
@@ -159,7 +249,8 @@ fn call<'a>(subplan: Pg<'a, SubPlan>, site: usize, plan: Pg<'a, Plan>, demand: D
     let is_early = plan.qual().iter().rev().skip(1).any(|qual| subplans_in(qual).contains(&subplan));
     let rows = match is_early {
         true => (plan.total_cost() - plan.startup_cost()) / globals::cpu_tuple_cost(),
-        false => plan.plan_rows() / SUBLINK_SELECTIVITY,
+        // An aggregate's arguments and a join's conditions are evaluated for the rows that come in.
+        false => (plan.plan_rows() / SUBLINK_SELECTIVITY).max(plan.lefttree().map_or(0.0, |input| input.plan_rows())),
     };
     Call { subplan, site, times: rows * demand.scale, filter }
 }
@@ -167,17 +258,21 @@ fn call<'a>(subplan: Pg<'a, SubPlan>, site: usize, plan: Pg<'a, Plan>, demand: D
 fn below(plan: Pg<Plan>, is_inner: bool, demand: Demand) -> Demand {
     use NodeTag::*;
     let outer_rows = plan.lefttree().map_or(1.0, |outer| outer.plan_rows().max(1.0));
-    let drained = Demand { is_whole: true, scale: demand.scale.max(1.0), ..demand };
+    let drained = Demand { stop: Stop::Never, is_whole: true, scale: demand.scale.max(1.0), ..demand };
     match plan.tag() {
         T_Limit => {
             let share = plan.plan_rows() / outer_rows;
-            Demand { is_whole: demand.is_whole && share >= MIN_WHOLE_SHARE, scale: demand.scale * share, ..demand }
+            let is_whole = demand.is_whole && share >= MIN_WHOLE_SHARE;
+            Demand { stop: Stop::Early, is_whole, scale: demand.scale * share, ..demand }
         }
         T_Sort | T_Hash | T_ModifyTable => drained,
         T_Agg if plan.to::<Agg>().aggstrategy() != AggStrategy::AGG_SORTED => drained,
         T_NestLoop | T_RecursiveUnion if is_inner => {
-            Demand { is_rerun: true, scale: demand.scale * outer_rows, ..demand }
+            let stop = if plan.cast().is_some_and(stops_at_first_match) { Stop::Early } else { demand.stop };
+            Demand { stop, is_rerun: true, scale: demand.scale * outer_rows, ..demand }
         }
+        T_MergeJoin | T_WindowAgg => Demand { stop: Stop::Early, ..demand },
+        T_HashJoin | T_CustomScan | T_SetOp => Demand { stop: demand.stop.max(Stop::IfEmpty), ..demand },
         _ => demand,
     }
 }

@@ -3,10 +3,11 @@
 //! Which rows a condition sees depends on the order and the methods of the joins. So where there is a trap, no path of
 //! ours may change those. Overflow and the like are no traps: nobody guards against them with another condition.
 
-use pgrx::pg_sys::{self, CoerceViaIO, FuncExpr, Node, NodeTag, OpExpr, PlannerInfo, SubPlan};
+use pgrx::pg_sys::{self, CoerceViaIO, FuncExpr, Node, NodeTag, OpExpr, Plan, PlannerInfo, SubPlan};
 
 use super::effects::{reads_cte, row_sources};
 use super::failure::{can_fail_outside, constant};
+use super::plans::exprs_of;
 use crate::pg::walk::{any_node, search};
 use crate::pg::{List, Pg, sys};
 
@@ -45,6 +46,11 @@ pub fn has_trap(root: Pg<PlannerInfo>) -> bool {
             is_trap(node)
         })
     })
+}
+
+/// Whether a node of a finished plan evaluates one itself.
+pub fn is_in_node(plan: Pg<Plan>) -> bool {
+    exprs_of(plan).0.into_iter().any(|tree| any_node(tree, is_trap))
 }
 
 fn is_trap(node: Pg<Node>) -> bool {

@@ -1,11 +1,15 @@
 //! Walking finished plans and paths.
 
+use std::ffi::CStr;
+
 use pgrx::pg_sys::{self, NodeTag, Path, Plan, PlannedStmt, PlannerInfo};
 
 use crate::pg::{Pg, Slot, compat};
 
 /// Our nodes take more stack than stock's, so they stay out of a statement's upper levels once it is this deep.
 const MAX_DEPTH: usize = 100;
+
+pub const ADAPTIVE_JOIN: &CStr = c"WinnowAdaptiveJoin";
 
 /// All nodes of a statement, those of its subplans included.
 pub fn plans(statement: Pg<PlannedStmt>) -> Vec<Pg<Plan>> {
@@ -37,6 +41,11 @@ pub fn child_slots(plan: Pg<Plan>) -> Vec<Slot> {
 
 pub fn is_ours(scan: Pg<pg_sys::CustomScan>) -> bool {
     scan.provider().to_bytes().starts_with(b"Winnow")
+}
+
+/// Whether the node runs its first child, a Nested Loop, on rows of its own choice. No edit may come between the two.
+pub fn drives_loop(scan: Pg<pg_sys::CustomScan>) -> bool {
+    scan.provider() == ADAPTIVE_JOIN
 }
 
 /// Whether the query levels and WITH queries around a node and the plan levels below it come to more than [`MAX_DEPTH`].

@@ -47,8 +47,6 @@ pub struct Work {
     pub residual: f64,
     pub filter: f64,
     pub startup: f64,
-    /// The node is expected to return this many rows, even if the planner expects fewer.
-    pub min_rows: f64,
     /// The output rows that stock's joins are charged for, where that is not all of them.
     pub charged_rows: Option<f64>,
 }
@@ -111,7 +109,7 @@ fn key_cost(encoding: KeyEncoding) -> f64 {
 pub fn of(spec: &Spec, work: &Work, inputs: &Children, planned_rows: f64) -> Cost {
     let Prices { operator, tuple, page } = prices();
     let (kind, divisor) = (spec.kind, inputs.divisor());
-    let rows = sys::clamp_row_est(planned_rows.max(work.min_rows) / divisor);
+    let rows = sys::clamp_row_est(planned_rows / divisor);
     let bytes_of = |path: Pg<Path>, side: Side| {
         let has_link = side == Side::Build && !kind.settles_probe_row_once();
         (f64::from(path.pathtarget().width()) / 8.0).ceil().max(1.0) * 8.0 + if has_link { 8.0 } else { 0.0 }

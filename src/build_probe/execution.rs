@@ -1,6 +1,6 @@
 //! The run state of a build-and-probe node.
 
-use pgrx::pg_sys::{CustomScan, CustomScanState, NodeTag};
+use pgrx::pg_sys::{CustomScan, CustomScanState, NodeTag, PlanState};
 use winnow_engine::join::{self as engine, Join, Plan, SharedState, Tuning};
 use winnow_engine::rows::Column;
 use winnow_engine::runtime::{Counter, Stats};
@@ -44,10 +44,16 @@ pub struct BuildProbe<'e> {
     build_keys_have_params: bool,
 }
 
-fn compile(scan: Pg<CustomScan>, spec: &Spec, engine_spec: &engine::Spec, limits: Limits) -> Plan {
-    let probe = spec.input_children().nth(1).and_then(|child| scan.custom_plans().get(child)).expect("a probe input");
+fn compile(
+    scan: Pg<CustomScan>,
+    probe: Pg<PlanState>,
+    spec: &Spec,
+    engine_spec: &engine::Spec,
+    limits: Limits,
+) -> Plan {
+    let probe = probe.plan();
     let tuning = Tuning {
-        budget_bytes: limits.budget_bytes,
+        budget_bytes: limits.budget_bytes - spec.backlog_bytes(limits.budget_bytes),
         // Rows leave a spilled node in the order of its hash, so each node has its own.
         seed: scan.plan_node_id() as u64,
         hash_mask: !0,
@@ -62,13 +68,19 @@ fn compile(scan: Pg<CustomScan>, spec: &Spec, engine_spec: &engine::Spec, limits
 
 impl<'e> BuildProbe<'e> {
     pub fn new(node: &Started<'e>, spec: Spec) -> Self {
+        Self::over(node, spec, &Vec::from_iter(node.state().custom_ps().iter()))
+    }
+
+    /// These nodes stand for the children of the spec.
+    pub(super) fn over(node: &Started<'e>, spec: Spec, children: &[Pg<'e, PlanState>]) -> Self {
         let (scan, exprs) = (node.scan(), Exprs::of(node.scan()));
-        let layout = Layout::new(scan, &spec, node.returned());
+        let layout = Layout::new(scan, &spec, children, node.returned());
         let engine_spec = layout.engine_spec(&spec, !exprs.residual.is_empty());
-        let plan = compile(scan, &spec, &engine_spec, node.limits());
+        let probe = children[spec.input_children().nth(1).expect("a probe input")];
+        let plan = compile(scan, probe, &spec, &engine_spec, node.limits());
         Self {
             node: node.state(),
-            inputs: Inputs::new(node, &spec, &layout, &plan),
+            inputs: Inputs::new(node, &spec, children, &layout, &plan),
             returned: Returned::new(node, spec.kind, &layout),
             plan,
             engine_spec,
@@ -124,7 +136,34 @@ impl<'e> BuildProbe<'e> {
         statistics::add(self.node.plan().to(), counts);
     }
 
-    fn build_is_unchanged(&self) -> bool {
+    pub(super) fn inputs(&self) -> &Inputs<'e> {
+        &self.inputs
+    }
+
+    pub(super) fn inputs_mut(&mut self) -> &mut Inputs<'e> {
+        &mut self.inputs
+    }
+
+    /// Whether another participant has begun a shared run.
+    pub(super) fn is_under_way(&self) -> bool {
+        self.shared.is_some_and(|shared| self.shared_state(shared).has_begun())
+    }
+
+    /// Whether the others had ended the run before this participant came, so that it has read no probe row.
+    pub(super) fn came_late(&self) -> bool {
+        self.run.as_ref().is_some_and(|run| run.join.came_late())
+    }
+
+    pub(super) fn has_table(&self) -> bool {
+        self.run.is_some()
+    }
+
+    /// In any participant.
+    pub(super) fn has_run(&self) -> bool {
+        self.stats[Counter::Runs] > 0
+    }
+
+    pub(super) fn build_is_unchanged(&self) -> bool {
         if self.node.plan().parallel_aware() || (self.build_keys_have_params && !self.node.changed_params().is_empty())
         {
             return false;
@@ -189,7 +228,8 @@ unsafe impl<'e> Execution<'e> for BuildProbe<'e> {
         self.end_run();
         if shared.limits() != self.limits {
             self.limits = shared.limits();
-            self.plan = compile(self.node.plan().to(), &self.spec, &self.engine_spec, self.limits);
+            self.plan =
+                compile(self.node.plan().to(), self.inputs.child(1), &self.spec, &self.engine_spec, self.limits);
             self.inputs.fit_to(&self.plan);
         }
         self.shared = Some(shared);

@@ -8,6 +8,7 @@ use winnow_engine::join::{self as engine, Output, Plan};
 use winnow_engine::rows::{Batch, Column};
 
 use super::Spec;
+use super::backlog::Backlog;
 use super::confirm::Confirmation;
 use super::layout::Layout;
 use crate::analysis::hazards::ReadAhead;
@@ -22,6 +23,7 @@ use crate::scan::{self, Access, Sink, Source, Wanted};
 
 /// With modest read-ahead, a batch is at most this fraction of the rows read before it.
 const MODEST_SHARE: usize = 8;
+const FIRST_AHEAD_ROWS: usize = 16;
 
 struct Input<'e> {
     child: Pg<'e, PlanState>,
@@ -51,13 +53,21 @@ pub struct Inputs<'e> {
     expr_context: Pg<'e, ExprContext>,
     batch_size: BatchSize,
     has_hidden_rows: bool,
+    /// The start of the first probe input.
+    backlog: Backlog,
 }
 
 impl<'e> Inputs<'e> {
-    pub fn new(node: &Started<'e>, spec: &Spec, layout: &Layout<'e>, plan: &Plan) -> Self {
+    pub fn new(
+        node: &Started<'e>,
+        spec: &Spec,
+        children: &[Pg<'e, PlanState>],
+        layout: &Layout<'e>,
+        plan: &Plan,
+    ) -> Self {
         let (state, estate) = (node.state(), node.state().state());
         let inputs = spec.input_children().enumerate().map(|(input, child)| {
-            let child = state.custom_ps().get(child).expect("a child for each input");
+            let child = children[child];
             let read_ahead = if input == 0 { ReadAhead::Freely } else { spec.read_ahead };
             // SAFETY: the layout was worked out from the children's target lists, and `restart_from` rescans both.
             let source =
@@ -83,6 +93,7 @@ impl<'e> Inputs<'e> {
             expr_context,
             batch_size: BatchSize::default(),
             has_hidden_rows: hides_rows(estate.es_plannedstmt()),
+            backlog: Backlog::new(spec.backlog_bytes(node.limits().budget_bytes)),
         };
         this.fit_to(plan);
         this
@@ -98,6 +109,7 @@ impl<'e> Inputs<'e> {
 
     /// For use when no run is going on.
     pub fn free_buffers(&mut self) {
+        self.backlog.clear();
         for side in &mut self.sides {
             (side.arena, side.key_arena) = Default::default();
             // SAFETY: the context holds only what belongs to the last batch.
@@ -105,23 +117,76 @@ impl<'e> Inputs<'e> {
         }
     }
 
-    /// Makes the inputs from `first` on start again. A child with changed parameters rescans when it is next read.
+    /// Makes the inputs from `first` on start again.
     pub fn restart_from(&mut self, first: usize) {
-        for (index, input) in self.inputs.iter_mut().enumerate().skip(first) {
-            self.sides[index.min(1)].postponed = 0..0;
-            input.source.rescan();
-            (input.rows_read, input.is_exhausted) = (0, false);
-            if !input.child.awaits_rescan() {
-                // SAFETY: the child is ours.
-                unsafe { sys::ExecReScan(input.child) };
-            }
+        (first..self.inputs.len()).for_each(|index| self.restart(index));
+        if self.backlog.rows() > 0 {
+            self.backlog.clear();
         }
+    }
+
+    /// A child with changed parameters rescans when it is next read.
+    pub fn restart(&mut self, index: usize) {
+        let input = &mut self.inputs[index];
+        self.sides[index.min(1)].postponed = 0..0;
+        input.source.rescan();
+        (input.rows_read, input.is_exhausted) = (0, false);
+        if !input.child.awaits_rescan() {
+            // SAFETY: the child is ours.
+            unsafe { sys::ExecReScan(input.child) };
+        }
+    }
+
+    pub fn probe_columns(&self) -> &[Wanted] {
+        &self.sides[1].wanted
+    }
+
+    pub fn backlog(&self) -> &Backlog {
+        &self.backlog
+    }
+
+    /// Adds up to `limit` probe rows to the backlog, with a count of their new keys. False at the input's end.
+    /// It is for use while the engine holds no probe batch.
+    pub fn read_ahead(&mut self, limit: usize, new_keys: impl FnOnce(&Batch) -> usize) -> bool {
+        let (side, input) = (&mut self.sides[1], &mut self.inputs[1]);
+        if input.is_exhausted {
+            return false;
+        }
+        let limit = limit.min(self.batch_size.rows).min(input.rows_read.max(FIRST_AHEAD_ROWS));
+        let mut chunk = self.backlog.new_chunk(&side.wanted, limit);
+        // SAFETY: the values of earlier chunks are in their own arenas.
+        guard(|guard| unsafe { reset(guard, side.context) });
+        let mut sink = Sink::new(&mut chunk.batch, &mut chunk.arena, side.context, (limit, self.batch_size.bytes));
+        sink.is_eager = input.read_ahead != ReadAhead::Freely;
+        let has_rows = input.fill(&mut sink);
+        if has_rows {
+            let new_keys = new_keys(&chunk.batch);
+            self.backlog.push(chunk, new_keys);
+        }
+        has_rows
+    }
+
+    /// Drops rows from the backlog that have been joined without the engine.
+    pub fn skip_ahead(&mut self, rows: usize) {
+        self.backlog.skip(rows);
+    }
+}
+
+impl Input<'_> {
+    /// False if the input has ended, with no row read or rejected.
+    fn fill(&mut self, sink: &mut Sink) -> bool {
+        while sink.batch.len + sink.rejected == 0 && !self.is_exhausted {
+            self.is_exhausted = !self.source.next_batch(sink);
+        }
+        self.rows_read += sink.batch.len + sink.rejected;
+        sink.batch.len + sink.rejected > 0
     }
 }
 
 // SAFETY: a batch's values are in the side's arenas and context, which are reset only when that side is next read.
 unsafe impl engine::Inputs for Inputs<'_> {
     fn read(&mut self, input: usize, batch: &mut Batch, limit: usize, filter: Option<&mut dyn RuntimeFilter>) -> bool {
+        let waiting = self.backlog.front().filter(|_| input == 1);
         let (side, input) = (&mut self.sides[input.min(1)], &mut self.inputs[input]);
         side.key_arena.reset();
         // SAFETY: the engine is done with the batch before.
@@ -146,22 +211,16 @@ unsafe impl engine::Inputs for Inputs<'_> {
             ReadAhead::Never => 1,
         };
         let mut sink = Sink {
-            batch,
-            arena: &mut side.arena,
-            scratch: side.context,
-            limit: limit.min(allowed),
-            bytes_left: self.batch_size.bytes,
             is_eager: input.read_ahead != ReadAhead::Freely,
             filter: filter.map(|filter| filter as _),
-            rejected: 0,
             has_hidden_rows: self.has_hidden_rows,
+            ..Sink::new(batch, &mut side.arena, side.context, (limit.min(allowed), self.batch_size.bytes))
         };
-        while sink.batch.len + sink.rejected == 0 && !input.is_exhausted {
-            input.is_exhausted = !input.source.next_batch(&mut sink);
-        }
-        let rows = sink.batch.len + sink.rejected;
-        input.rows_read += rows;
-        rows > 0
+        let Some((rows, first)) = waiting else { return input.fill(&mut sink) };
+        // SAFETY: the backlog has the same columns, and holds their values.
+        let taken = unsafe { sink.copy(&side.wanted, |column| &rows.columns[column.target], first..rows.len) };
+        self.backlog.skip(taken);
+        true
     }
 
     unsafe fn compute_keys(&mut self, input: usize, batch: &mut Batch) {

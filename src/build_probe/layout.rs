@@ -3,7 +3,7 @@
 //! A side's batch starts with its child's columns. Computed values and the
 //! encoded forms of keys come after them.
 
-use pgrx::pg_sys::{CustomScan, FuncExpr, Node, Plan};
+use pgrx::pg_sys::{CustomScan, FuncExpr, Node, Plan, PlanState};
 use winnow_engine::join::{self as engine, Keep, Key, Kind, MatchCheck, Side, SideSpec};
 use winnow_engine::rows::Field;
 
@@ -107,12 +107,11 @@ pub struct Layout<'e> {
 }
 
 impl<'e> Layout<'e> {
-    pub fn new(scan: Pg<'e, CustomScan>, spec: &Spec, returned: &[usize]) -> Self {
-        let children: Vec<Pg<Plan>> = scan.custom_plans().iter().collect();
+    pub fn new(scan: Pg<'e, CustomScan>, spec: &Spec, children: &[Pg<PlanState>], returned: &[usize]) -> Self {
         let mut inputs = spec.input_children();
         // The sides of a set operation must have the same columns, but on older servers some inputs have a flag too.
         let width = if spec.kind.is_set_operation() { spec.keys.len() } else { usize::MAX };
-        let sides = [(); 2].map(|()| SideLayout::new(children[inputs.next().expect("two inputs")], width));
+        let sides = [(); 2].map(|()| SideLayout::new(children[inputs.next().expect("two inputs")].plan(), width));
         let mut this = Self { sides, origins: Vec::new() };
         if spec.kind.is_set_operation() {
             this.lay_out_set_operation(spec, scan.custom_scan_tlist().len(), returned);

@@ -3,6 +3,8 @@
 //! An operator describes the work in a [`Spec`] and makes paths from a [`Candidate`]. At run time a [`BuildProbe`]
 //! reads the children into batches, and turns the engine's output into columns of the scan tuple.
 
+mod adaptive;
+mod backlog;
 mod confirm;
 pub mod cost;
 mod execution;
@@ -18,8 +20,9 @@ use serde::Serialize;
 
 use crate::node::path::{Children, Template};
 use crate::pg::{Pg, compat, settings};
+pub use adaptive::Adaptive;
 pub use execution::BuildProbe;
-pub use spec::{Exprs, KeySpec, Spec};
+pub use spec::{Exprs, KeySpec, Spec, Switching};
 
 /// A node that could produce a relation. Its plan's spec is the pair of `spec` and `own`.
 pub struct Candidate<'a, T> {

@@ -6,7 +6,7 @@ use winnow_engine::rows::Column;
 
 use super::layout::{Layout, Origin};
 use crate::expr::datum::Arena;
-use crate::expr::numeric;
+use crate::expr::{numeric, strings};
 use crate::node::Started;
 
 pub struct Returned {
@@ -81,7 +81,7 @@ impl Returned {
 /// # Safety
 /// The first `len` keys must be live.
 unsafe fn restore(keys: &Column, scales: Option<&Column>, len: usize, values: &mut Column, arena: &mut Arena) {
-    let mut number = Vec::new();
+    let mut buffer = Vec::new();
     for row in 0..len {
         if keys.nulls[row] {
             values.set_null(row);
@@ -93,12 +93,15 @@ unsafe fn restore(keys: &Column, scales: Option<&Column>, len: usize, values: &m
             continue;
         }
         // SAFETY: the caller vouches for it.
-        let mut contents = unsafe { std::slice::from_raw_parts(keys.words[row] as *const u8, keys.lens[row] as usize) };
-        if let Some(scales) = scales {
-            number.clear();
-            numeric::from_key(contents, scales.words[row] as u16, &mut number);
-            contents = &number;
-        }
+        let key = unsafe { std::slice::from_raw_parts(keys.words[row] as *const u8, keys.lens[row] as usize) };
+        let contents = match scales {
+            Some(scales) => {
+                buffer.clear();
+                numeric::from_key(key, scales.words[row] as u16, &mut buffer);
+                &buffer[..]
+            }
+            None => strings::from_key(key, &mut buffer),
+        };
         let value = arena.allocate(pg_sys::VARHDRSZ + contents.len());
         value[pg_sys::VARHDRSZ..].copy_from_slice(contents);
         // SAFETY: the value has room for a header.

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use winnow_engine::join::{Kind, NullRule};
 
 use crate::analysis::hazards::ReadAhead;
+use crate::analysis::sites::Stop;
 use crate::expr::equality::{Equality, KeyEncoding};
 use crate::node::plan::exprs_of;
 use crate::pg::{List, Pg};
@@ -15,6 +16,14 @@ pub struct KeySpec {
     pub nulls: NullRule,
     /// The build side's value is the operator's left argument.
     pub build_is_left: bool,
+}
+
+/// How a join that starts as a Nested Loop goes over to hashing.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Switching {
+    pub stop: Stop,
+    /// The outer rows after which it does, whatever they have cost.
+    pub after_rows: Option<u64>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -33,6 +42,7 @@ pub struct Spec {
     pub may_start_with_probe: bool,
     /// The build side has no row marks, so EvalPlanQual reads the same rows from it for each recheck.
     pub build_outlives_rechecks: bool,
+    pub switching: Option<Switching>,
 }
 
 impl Spec {
@@ -46,6 +56,7 @@ impl Spec {
             read_ahead: ReadAhead::Freely,
             may_start_with_probe: true,
             build_outlives_rechecks: false,
+            switching: None,
         }
     }
 
@@ -54,6 +65,11 @@ impl Spec {
         let first = [Some(self.build_child), self.smaller_child];
         let others = (0..self.partial.len()).filter(move |&child| !first.contains(&Some(child)));
         first.into_iter().flatten().chain(others)
+    }
+
+    /// The part of the node's memory that is for probe rows which wait for the switch.
+    pub fn backlog_bytes(&self, budget_bytes: usize) -> usize {
+        self.switching.map_or(0, |_| budget_bytes / 4)
     }
 
     pub fn has_hashed_key(&self) -> bool {

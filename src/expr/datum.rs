@@ -127,6 +127,10 @@ impl Arena {
         (self.open, self.used) = (0, 0);
     }
 
+    pub fn bytes(&self) -> usize {
+        self.blocks.iter().map(|block| 8 * block.len()).sum()
+    }
+
     /// The bytes are aligned to 8, and stay where they are until the next reset.
     #[inline]
     pub fn allocate(&mut self, len: usize) -> &mut [u8] {

@@ -6,7 +6,7 @@ use winnow_engine::rows::{Batch, Column};
 
 use super::datum::{self, Arena, Type, is_toasted, without_padding};
 use super::equality::{Equality, KeyEncoding};
-use super::numeric;
+use super::{numeric, strings};
 use crate::pg::error::{Guard, check_interrupts, guard};
 use crate::pg::executor::{Function, evaluate, in_context, reset, set_value};
 use crate::pg::{Pg, sys};
@@ -185,8 +185,10 @@ impl Step<'_> {
                     each(values, keys, len, |word| float_key(f32::from_bits(word as u32).into()))
                 }
                 KeyEncoding::Float => each(values, keys, len, |word| float_key(f64::from_bits(word))),
-                KeyEncoding::String => each(values, keys, len, |word| slice(contents(word))),
-                KeyEncoding::PaddedString => each(values, keys, len, |word| slice(without_padding(contents(word)))),
+                KeyEncoding::String => each(values, keys, len, |word| slice(strings::key(contents(word), arena))),
+                KeyEncoding::PaddedString => {
+                    each(values, keys, len, |word| slice(strings::key(without_padding(contents(word)), arena)))
+                }
                 KeyEncoding::Numeric => {
                     // What the arena has given out stays where it is.
                     let mut spare =

@@ -9,6 +9,7 @@ pub mod equality;
 pub mod keys;
 pub mod numeric;
 pub mod ordering;
+pub mod strings;
 
 use pgrx::pg_sys::{self, Var};
 use winnow_engine::rows::Column;

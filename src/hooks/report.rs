@@ -159,9 +159,9 @@ impl Report {
         };
         let ours =
             [least(usize::from(path.parallel_workers() > 0)), least(0)].into_iter().find(|cost| cost.is_finite());
-        let replaced = path.as_join().filter(|_| path.tag() == NodeTag::T_HashPath);
-        let replaced =
-            replaced.and_then(|join| journal.name_of(Joined::HashJoin(join.innerjoinpath().total_cost(), path.rows())));
+        let replaced = path
+            .as_join()
+            .and_then(|join| journal.name_of(Joined::Stock(join.innerjoinpath().total_cost(), path.rows())));
         let outcome = match (path::node_name(path).or(replaced), ours) {
             (Some(name), _) => Ok(name.to_string_lossy().into_owned()),
             (None, Some(ours)) => Err(Reason::Cost { stock: path.total_cost(), ours }),

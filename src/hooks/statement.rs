@@ -1,10 +1,10 @@
 //! Planning a statement: as it stands, and once more if its plan calls for that.
 
-use pgrx::pg_sys::{self, CmdType, CustomScan, PlannedStmt, Query};
+use pgrx::pg_sys::{self, CmdType, CustomScan, PlannedStmt, Query, RTEKind, RangeTblEntry};
 
 use super::{activation, foreign_write};
 use crate::analysis::planning::{self, Planning};
-use crate::analysis::sites::Sites;
+use crate::analysis::sites::{Caller, Sites};
 use crate::analysis::{Reason, journal, tree};
 use crate::node::plan::with_nodes;
 use crate::node::registry;
@@ -34,24 +34,23 @@ pub fn plan<'a>(
     let is_plain_portal = options & (pg_sys::CURSOR_OPT_PARALLEL_OK | pg_sys::CURSOR_OPT_NO_SCROLL) != 0;
     let is_cursor =
         query.commandType() == CmdType::CMD_SELECT && (options & pg_sys::CURSOR_OPT_FAST_PLAN != 0 || !is_plain_portal);
-    let is_read_whole = !is_cursor && !is_in_function;
-    let statement = choose(query, is_cursor, is_read_whole, planner);
+    let caller = Caller {
+        is_read_whole: !is_cursor && !is_in_function,
+        is_ordered: may_ask_for_order(query),
+        has_foreign_write: foreign_write::is_in,
+    };
+    let statement = choose(query, is_cursor, caller, planner);
     let top = statement.planTree();
     // This spares the statements that only fetch a row by its key.
     let is_trivial = top.lefttree().is_none() && top.total_cost() < 4.0 * globals::random_page_cost();
     if (!is_trivial || !statement.subplans().is_empty() || settings::is_forced()) && !is_opaque(statement) {
-        let mut sites = Sites::of(statement, is_read_whole);
+        let mut sites = Sites::of(statement, caller);
         registry::operators().iter().for_each(|operator| operator.edit_plan(&mut sites));
     }
     statement
 }
 
-fn choose<'a>(
-    query: Pg<'a, Query>,
-    is_cursor: bool,
-    is_read_whole: bool,
-    planner: Planner<'_, 'a>,
-) -> Pg<'a, PlannedStmt> {
+fn choose<'a>(query: Pg<'a, Query>, is_cursor: bool, caller: Caller, planner: Planner<'_, 'a>) -> Pg<'a, PlannedStmt> {
     let (may_rewrite, may_join_target) = (rewrite::may_apply(query), foreign_write::may_join_target(query));
     // The planner changes its input.
     let original = (may_rewrite || may_join_target).then(|| query.deep_copy());
@@ -66,7 +65,8 @@ fn choose<'a>(
     if !may_rewrite || (is_cursor && !is_aggregated(plain)) || is_opaque(plain) {
         return plain;
     }
-    let facts = Facts { is_read_whole, wants_joins: lookup::leaves_to_joins(&Sites::of(plain, is_read_whole)) };
+    let facts =
+        Facts { is_read_whole: caller.is_read_whole, wants_joins: lookup::leaves_to_joins(&Sites::of(plain, caller)) };
     let Some((query, markers)) = rewrite::apply(original, facts) else { return plain };
     let Planned { statement, markers, .. } = plan_once(query, false, Some(markers), planner);
     // If one of the rewrites comes to nothing, none is used, and the sublinks are served in place.
@@ -110,6 +110,12 @@ fn plan_once<'a>(
 pub fn is_opaque(statement: Pg<PlannedStmt>) -> bool {
     let mut scans = tree::plans(statement).into_iter().filter_map(Pg::cast::<CustomScan>);
     scans.any(|scan| scan.scanrelid() == 0 && scan.custom_plans().is_empty() && scan.lefttree().is_none())
+}
+
+/// The ORDER BY of a subquery, a view or a function binds nobody, but stock keeps its order.
+fn may_ask_for_order(query: Pg<Query>) -> bool {
+    let is_plain = |table: Pg<RangeTblEntry>| matches!(table.rtekind(), RTEKind::RTE_RELATION | RTEKind::RTE_JOIN);
+    !query.sortClause().is_empty() || !query.rtable().iter().all(is_plain)
 }
 
 fn cost(statement: Pg<PlannedStmt>) -> f64 {

@@ -55,8 +55,17 @@ impl<'e> Child<'e> {
         }
     }
 
-    /// False at the end.
-    pub fn read(&mut self, (max_rows, max_bytes): (usize, usize)) -> bool {
+    /// Reads the rows that are at hand. False at the end.
+    pub fn read(&mut self, limits: (usize, usize)) -> bool {
+        self.read_batch(limits, true)
+    }
+
+    /// Reads until the batch is full, or the child has ended.
+    pub fn fill(&mut self, limits: (usize, usize)) {
+        self.read_batch(limits, false);
+    }
+
+    fn read_batch(&mut self, (max_rows, max_bytes): (usize, usize), is_eager: bool) -> bool {
         let mut limit = self.position.max(FIRST_BATCH_ROWS).min(max_rows);
         if self.read_ahead == ReadAhead::Never {
             // Rows that have been read before are known not to fail.
@@ -73,17 +82,8 @@ impl<'e> Child<'e> {
             // SAFETY: a batch's values are in its arena.
             guard(|guard| unsafe { reset(guard, self.scratch) });
         }
-        let mut sink = Sink {
-            batch: &mut self.batch,
-            arena: &mut self.arena,
-            scratch: self.scratch,
-            limit,
-            bytes_left: max_bytes,
-            is_eager: true,
-            filter: None,
-            rejected: 0,
-            has_hidden_rows: true,
-        };
+        let mut sink =
+            Sink { is_eager, ..Sink::new(&mut self.batch, &mut self.arena, self.scratch, (limit, max_bytes)) };
         while sink.batch.len == 0 && !self.is_exhausted {
             check_interrupts();
             self.is_exhausted = !self.source.next_batch(&mut sink);

@@ -98,7 +98,7 @@ impl<'a> Editor<'a> {
         *self.last_id.insert(self.last_id.unwrap_or_else(last) + 1)
     }
 
-    fn new_param(&self, kind: Oid) -> i32 {
+    pub(super) fn new_param(&self, kind: Oid) -> i32 {
         let mut types = self.statement.paramExecTypes();
         types.push(kind);
         let id = types.len() as i32 - 1;
@@ -146,7 +146,7 @@ impl<'a> Editor<'a> {
     /// Puts a one-time filter above a node, so that it does not run if the probe finds a NULL.
     pub fn skip_if_null(&mut self, place: Slot<'a>, probe: &Probe<'a>) {
         let plan = place.get().and_then(Pg::as_plan).expect("a node");
-        assert!(params_in(probe.scan.quals).is_empty() && !has_rechecks(self.statement));
+        assert!(probe.scan.quals.is_empty() && !has_rechecks(self.statement));
         // SAFETY: this is the planner's gating Result, which passes on its child's columns.
         unsafe {
             let (gate, search) = (make::<pg_sys::Result>(), probe.plan(Search::Null, self.new_id()));
@@ -165,7 +165,7 @@ impl<'a> Editor<'a> {
     }
 
     /// The start of a new node with the costs and the parameters of `model`.
-    fn like(&mut self, model: Pg<'a, Plan>, tag: NodeTag) -> Plan {
+    pub(super) fn like(&mut self, model: Pg<'a, Plan>, tag: NodeTag) -> Plan {
         Plan {
             type_: tag,
             plan_node_id: self.new_id(),
@@ -334,7 +334,7 @@ impl<'a> Editor<'a> {
     ///
     /// # Safety
     /// The SubPlans must read no other columns, and see [`Editor::node`].
-    unsafe fn cover(
+    pub(super) unsafe fn cover(
         &mut self,
         spec: (&CStr, &Spec),
         (place, top): (Slot<'a>, Pg<'a, Plan>),
@@ -389,14 +389,23 @@ pub fn pass_keys<'a>(
     unsafe {
         if subplan.useHashTable() && subplan.unknownEqFalse() {
             // It may stand for an EXISTS, which is never NULL. Only the hashed form heeds that flag.
-            let test = make::<pg_sys::BooleanTest>();
-            set!(test, arg: subplan.testexpr().raw().cast(), booltesttype: pg_sys::BoolTestType::IS_TRUE, location: -1);
-            set!(subplan, testexpr: test.node().raw());
+            set!(subplan, testexpr: subplan.testexpr().map(|test| is_true(test)).raw());
         }
         set!(subplan, useHashTable: false);
         if is_alike && !arguments.is_empty() {
             set!(subplan, parParam: params.raw(), args: List::from_iter(arguments).raw());
         }
+    }
+}
+
+/// # Safety
+/// The expression must be a boolean.
+pub(super) unsafe fn is_true(condition: Pg<Node>) -> Pg<Node> {
+    // SAFETY: the caller vouches for it.
+    unsafe {
+        let test = make::<pg_sys::BooleanTest>();
+        set!(test, arg: condition.raw().cast(), booltesttype: pg_sys::BoolTestType::IS_TRUE, location: -1);
+        test.node()
     }
 }
 
@@ -422,13 +431,13 @@ fn abstracted<'a>(
     }
 }
 
-fn spec(keys: Keys, sublink: Option<Sublink>, Caution { read_ahead, key_can_fail }: Caution) -> Spec {
+pub(super) fn spec(keys: Keys, sublink: Option<Sublink>, Caution { read_ahead, key_can_fail }: Caution) -> Spec {
     Spec { keys, sublink, read_ahead, key_can_fail, build_after: settings::LOOKUP_BUILD.get() }
 }
 
 /// # Safety
 /// The executor's parameter with this number must have the expression's type.
-unsafe fn param_like(id: i32, like: Pg<Node>) -> Pg<Node> {
+pub(super) unsafe fn param_like(id: i32, like: Pg<Node>) -> Pg<Node> {
     // SAFETY: the caller vouches for it.
     unsafe {
         let param = make::<Param>();
@@ -449,7 +458,10 @@ pub(super) fn names_of<'a>(child: Pg<'a, Plan>) -> impl Iterator<Item = Pg<'a, N
     let origin = |(plan, expr): &(Pg<'a, Plan>, Pg<'a, Node>)| {
         let var = expr.cast::<Var>()?;
         let (plan, columns) = match var.varno() {
-            pg_sys::OUTER_VAR => plan.lefttree().map(|below| (below, below.targetlist()))?,
+            pg_sys::OUTER_VAR => {
+                let below = tree::child_slots(*plan).into_iter().find_map(|slot| slot.get()?.as_plan())?;
+                (below, below.targetlist())
+            }
             pg_sys::INNER_VAR => plan.righttree().map(|below| (below, below.targetlist()))?,
             pg_sys::INDEX_VAR => (
                 *plan,

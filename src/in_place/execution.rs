@@ -16,7 +16,7 @@ use super::child::Child;
 use super::counters::Counters;
 use super::extreme::Extreme;
 use super::hashing::{Hasher, NULL_HASH};
-use super::probes::Probes;
+use super::probes::{Probes, passes};
 use super::{Keys, STORED_KEYS, Spec, WANTED_KEYS};
 use crate::expr::datum::Type;
 use crate::node::explain::Printer;
@@ -120,8 +120,8 @@ impl<'e> Lookup<'e> {
                         .map(|side| Hasher::new(**state, context, keys, exprs_of(scan, side), side == STORED_KEYS));
                     Store::Table { table, stored, wanted }
                 }
-                Keys::Extreme { function, collation } => {
-                    Store::Extreme(Box::new(Extreme::new(function, types[0], collation, context)))
+                Keys::Extreme { function, kind, collation } => {
+                    Store::Extreme(Box::new(Extreme::new(function, [types[0], kind], collation, context)))
                 }
                 Keys::Parameters { .. } => unreachable!("results have a run state of their own"),
             };
@@ -253,7 +253,7 @@ impl<'e> Lookup<'e> {
         let store = |batch: &Batch| unsafe {
             self.hashes.clear();
             stored.each(batch, batch.len, |hash| self.hashes.push(hash));
-            select_flagged(&mut self.rows, self.hashes.iter().map(|_| true));
+            select_flagged(&mut self.rows, (0..batch.len).map(|row| passes(batch, row)));
             table.add(&mut self.host, batch, &self.rows, &self.hashes);
         };
         if !is_known && integer.is_some_and(|value| probes.read_window(value, store)) {
@@ -261,12 +261,18 @@ impl<'e> Lookup<'e> {
             unsafe { table.find(&mut self.host, Some(hash)) };
             return (0, self.output, Step::Matches);
         }
-        if !is_known && probes.find() {
+        let max_cost = if self.spec.build_after.is_some() { f64::INFINITY } else { self.build_cost };
+        let Some(is_found) = (if is_known { Some(false) } else { probes.find(max_cost) }) else {
+            return (0, self.output, Step::ReadOn);
+        };
+        if is_found {
             // SAFETY: the row has just been read, and the table always gets this host.
             unsafe { table.add(&mut self.host, probes.row(), &[0], &[hash]) };
             return (1, Output::Probe, Step::Done);
         }
-        let is_new = !self.has_stored_null && probes.has_null();
+        let Some(is_new) = (if self.has_stored_null { Some(false) } else { probes.has_null(max_cost) }) else {
+            return (0, self.output, Step::ReadOn);
+        };
         self.has_stored_null |= is_new;
         (0, self.output, if is_new { Step::LastNull } else { Step::Done })
     }

@@ -23,15 +23,15 @@ pub struct Extreme<'e> {
 
 impl<'e> Extreme<'e> {
     /// # Safety
-    /// The function must compare two values of this type, and the current memory context last as long as the other.
-    pub unsafe fn new(function: Oid, kind: Oid, collation: Oid, context: Pg<'e, ExprContext>) -> Self {
+    /// The function must compare two values of the column as the other type, and the current memory context last as long as the other.
+    pub unsafe fn new(function: Oid, [column, kind]: [Oid; 2], collation: Oid, context: Pg<'e, ExprContext>) -> Self {
         // SAFETY: the caller vouches for it.
         let beats = unsafe { Function::new(function, &[kind; 2], pg_sys::BOOLOID, collation) };
         let (rows, arena) = (Batch::new(1, [0], 2), Arena::default());
         Self {
             beats,
-            kind: Type::of(kind),
-            is_integer: is_ordered_as_integer(kind),
+            kind: Type::of(column),
+            is_integer: column == kind && is_ordered_as_integer(kind),
             context,
             rows,
             arena,

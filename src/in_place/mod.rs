@@ -12,6 +12,7 @@ mod execution;
 mod extreme;
 mod hashing;
 pub mod joins;
+pub mod loops;
 pub mod probe_plans;
 mod probes;
 mod results;
@@ -42,6 +43,8 @@ pub enum Keys {
     /// One row decides `x > ALL (...)` and the like. This comparison holds if its left argument is the more decisive.
     Extreme {
         function: Oid,
+        /// As it is compared. An integer column can be compared as `oid`.
+        kind: Oid,
         collation: Oid,
     },
     /// The wanted keys are the parameters of a scalar subquery. These are the others that it reads.

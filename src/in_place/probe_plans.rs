@@ -5,31 +5,33 @@ use pgrx::pg_sys::{
     Var,
 };
 
-use super::edit::entries;
+use super::edit::{entries, is_true};
 use crate::expr::datum::Type;
-use crate::pg::indexes::Btree;
-use crate::pg::walk::{any_node, substitute};
+use crate::pg::indexes::{Btree, is_partial};
+use crate::pg::tables::Size;
+use crate::pg::walk::{any_node, calls, substitute};
 use crate::pg::{List, Pg, compat, globals, make, sys, with_relation};
 
 /// A scan of any kind, in terms of its table's columns.
 pub struct TableScan<'a> {
-    scan: Pg<'a, Scan>,
+    pub(super) scan: Pg<'a, Scan>,
     pub table: Pg<'a, RangeTblEntry>,
     pub outputs: List<'a, Node>,
     /// In the order in which they hold.
     pub quals: List<'a, Node>,
-    /// If this index is partial, the quals lack what its predicate implies.
-    pub index: Option<Oid>,
+    /// How many of those an index is searched by.
+    pub searched: usize,
+    indexes: Vec<Oid>,
 }
 
 impl<'a> TableScan<'a> {
     pub fn of(statement: Pg<'a, pg_sys::PlannedStmt>, plan: Pg<'a, Plan>) -> Option<Self> {
-        let (own_quals, index) = match plan.tag() {
-            NodeTag::T_SeqScan => (List::NIL, None),
-            NodeTag::T_BitmapHeapScan => (plan.to::<BitmapHeapScan>().bitmapqualorig(), None),
-            NodeTag::T_IndexScan => (plan.to::<IndexScan>().indexqualorig(), Some(plan.to::<IndexScan>().indexid())),
+        let (own_quals, indexes) = match plan.tag() {
+            NodeTag::T_SeqScan => (List::NIL, Vec::new()),
+            NodeTag::T_BitmapHeapScan => (plan.to::<BitmapHeapScan>().bitmapqualorig(), indexes_of_bitmap(plan)),
+            NodeTag::T_IndexScan => (plan.to::<IndexScan>().indexqualorig(), vec![plan.to::<IndexScan>().indexid()]),
             NodeTag::T_IndexOnlyScan => {
-                (plan.to::<IndexOnlyScan>().recheckqual(), Some(plan.to::<IndexOnlyScan>().indexid()))
+                (plan.to::<IndexOnlyScan>().recheckqual(), vec![plan.to::<IndexOnlyScan>().indexid()])
             }
             _ => return None,
         };
@@ -41,9 +43,35 @@ impl<'a> TableScan<'a> {
         let quals = own_quals.iter().chain(plan.qual().iter()).collect();
         // SAFETY: each column of an index is replaced by what it holds.
         let [outputs, quals] = [outputs, quals].map(|exprs| List::of(unsafe { substitute(exprs, index_column) }));
-        let scan = plan.as_scan()?;
-        Some(Self { scan, table: statement.rtable().numbered(scan.scanrelid())?, outputs, quals, index })
+        let (scan, searched) = (plan.as_scan()?, own_quals.len());
+        Some(Self { scan, table: statement.rtable().numbered(scan.scanrelid())?, outputs, quals, searched, indexes })
     }
+
+    /// Whether another scan could test its quals on each row. A partial index's predicate would have to come first, and
+    /// a user's function in an index condition runs only once.
+    pub fn has_plain_filter(&self) -> bool {
+        let calls_user = |node: Pg<Node>| calls(node, &|function| function.to_u32() >= pg_sys::FirstNormalObjectId);
+        let mut arguments =
+            self.quals.iter().take(self.searched).filter_map(|qual| qual.cast::<OpExpr>()?.args().get(1));
+        self.indexes.iter().all(|&index| !is_partial(self.table, index))
+            && !arguments.any(|argument| any_node(argument, calls_user))
+    }
+
+    pub fn size(&self) -> Size {
+        with_relation(self.table.relid(), pg_sys::NoLock as i32, Size::on_disk)
+    }
+}
+
+fn indexes_of_bitmap(scan: Pg<Plan>) -> Vec<Oid> {
+    let (mut indexes, mut pending) = (Vec::new(), Vec::from_iter(scan.lefttree()));
+    while let Some(plan) = pending.pop() {
+        match plan.tag() {
+            NodeTag::T_BitmapAnd => pending.extend(plan.to::<pg_sys::BitmapAnd>().bitmapplans().iter()),
+            NodeTag::T_BitmapOr => pending.extend(plan.to::<pg_sys::BitmapOr>().bitmapplans().iter()),
+            _ => indexes.push(plan.to::<pg_sys::BitmapIndexScan>().indexid()),
+        }
+    }
+    indexes
 }
 
 /// An integer's window reaches from it to where these bits are all set.
@@ -130,7 +158,8 @@ impl<'a> Probe<'a> {
         }
     }
 
-    /// A scan that returns the column.
+    /// A scan that returns the column, and whether the row passes the quals. With those as its filter, one call could
+    /// read the whole table.
     ///
     /// # Safety
     /// The search's value must have the type of the operator's right argument, and read no column.
@@ -152,9 +181,11 @@ impl<'a> Probe<'a> {
                     )
                 }))
             };
-            let (condition, outputs) = (self.conditions(search), List::from_iter([self.column.deep_copy().node()]));
+            let tests = quals.iter().map(|qual| is_true(qual.deep_copy())).collect();
+            let outputs = List::from_iter([self.column.deep_copy().node(), sys::make_ands_explicit(tests)]);
+            let condition = self.conditions(search);
             let forward = pg_sys::ScanDirection::ForwardScanDirection;
-            let (scan, outputs, quals) = if is_covering {
+            let (scan, outputs) = if is_covering {
                 let scan = make::<IndexOnlyScan>();
                 set!(scan,
                     indexid: index.oid,
@@ -163,11 +194,11 @@ impl<'a> Probe<'a> {
                     indextlist: entries(self.index_columns().into_iter()).raw(),
                     indexorderdir: forward,
                 );
-                (*scan, in_index(outputs), in_index(*quals))
+                (*scan, in_index(outputs))
             } else {
                 let scan = make::<IndexScan>();
                 set!(scan, indexid: index.oid, indexqual: in_index(condition).raw(), indexqualorig: condition.raw(), indexorderdir: forward);
-                (*scan, outputs, quals.deep_copy())
+                (*scan, outputs)
             };
             set!(scan, scanrelid: model.scanrelid());
             set!(*scan,
@@ -176,7 +207,6 @@ impl<'a> Probe<'a> {
                 total_cost: globals::random_page_cost() * if is_covering { 1.0 } else { 2.0 },
                 parallel_safe: (*(**model).raw()).parallel_safe,
                 targetlist: entries(outputs.iter()).raw(),
-                qual: quals.raw(),
             );
             *scan
         }

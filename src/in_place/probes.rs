@@ -4,14 +4,14 @@
 
 use std::ops::RangeInclusive;
 
-use pgrx::pg_sys::{CustomScanState, ExprContext};
+use pgrx::pg_sys::{self, CustomScanState, ExprContext};
 use winnow_engine::rows::Batch;
 
 use super::child::Child;
 use super::probe_plans::WINDOW_BITS;
 use crate::analysis::hazards::ReadAhead;
 use crate::expr::datum::Type;
-use crate::pg::{Pg, sys};
+use crate::pg::Pg;
 
 /// In multiples of `cpu_tuple_cost`: a descent of the index, and each further row that is read from it.
 pub const PROBE_COST: f64 = 40.0;
@@ -33,10 +33,9 @@ pub struct Probes<'e> {
     trend: (i64, u32),
     /// All rows with these values have been handed over.
     known: Option<RangeInclusive<i64>>,
-    window_rows: usize,
-    /// Since the subquery's parameters last changed.
+    /// Since the subquery's parameters last changed: the searches, and the rows that they read apart from a match.
     count: u64,
-    rejected_before: f64,
+    rows: usize,
 }
 
 impl<'e> Probes<'e> {
@@ -50,33 +49,13 @@ impl<'e> Probes<'e> {
         nulls_matter: bool,
         scratch: Pg<'e, ExprContext>,
     ) -> Option<Self> {
-        // SAFETY: the caller vouches for it. No scan has run yet, and with no options an instrument only counts rows.
-        let mut children = lookup.custom_ps().iter().skip(1).map(|scan| unsafe {
-            set!(scan, instrument: scan.instrument().unwrap_or_else(|| sys::InstrAlloc(1, 0, false)).raw());
-            Child::new(scan, types, ReadAhead::Freely, scratch)
-        });
+        let types = [*types.first()?, Type::of(pg_sys::BOOLOID)];
+        // SAFETY: the caller vouches for it, and a probe also returns whether the row passes.
+        let open = |scan| unsafe { Child::new(scan, &types, ReadAhead::Freely, scratch) };
+        let mut children = lookup.custom_ps().iter().skip(1).map(open);
         let (value, null) = (children.next()?, nulls_matter.then(|| children.next()).flatten());
         let window = children.next();
-        Some(Self {
-            value,
-            null,
-            has_null: None,
-            window,
-            trend: (0, 0),
-            known: None,
-            window_rows: 0,
-            count: 0,
-            rejected_before: 0.0,
-        })
-    }
-
-    fn rejected(&self) -> f64 {
-        self.window
-            .iter()
-            .chain([&self.value])
-            .filter_map(|scan| scan.node.instrument())
-            .map(|counts| counts.nfiltered1())
-            .sum()
+        Some(Self { value, null, has_null: None, window, trend: (0, 0), known: None, count: 0, rows: 0 })
     }
 
     pub fn has_windows(&self) -> bool {
@@ -87,7 +66,7 @@ impl<'e> Probes<'e> {
         self.known.as_ref().is_some_and(|known| known.contains(&value))
     }
 
-    /// If this value continues a trend, gives `store` the rows of its window and returns true.
+    /// If this value continues a trend, gives `store` the rows of its window, to be tested with [`passes`], and returns true.
     pub fn read_window(&mut self, value: i64, mut store: impl FnMut(&Batch)) -> bool {
         let (last, steps) = self.trend;
         let last = self.known.as_ref().map_or(last, |known| last.max(*known.end()));
@@ -101,7 +80,7 @@ impl<'e> Probes<'e> {
             rows += window.batch.len;
             store(&window.batch);
         }
-        (self.count, self.window_rows) = (self.count + 1, self.window_rows + rows);
+        (self.count, self.rows) = (self.count + 1, self.rows + rows);
         match window.is_exhausted {
             true => self.known = Some(value..=value | WINDOW_BITS),
             false => self.window = None,
@@ -114,30 +93,55 @@ impl<'e> Probes<'e> {
     }
 
     pub fn cost(&self) -> f64 {
-        self.count as f64 * PROBE_COST + (self.rejected() - self.rejected_before + self.window_rows as f64) * ROW_COST
+        self.count as f64 * PROBE_COST + self.rows as f64 * ROW_COST
     }
 
     /// Whether a row has the value that the SubPlan has passed. It is then in [`Probes::row`].
-    pub fn find(&mut self) -> bool {
+    /// `None` if the cost has reached the limit first.
+    pub fn find(&mut self, max_cost: f64) -> Option<bool> {
         self.count += 1;
-        self.value.restart();
-        self.value.read(ONE_ROW)
+        let max_rows = self.max_rows(max_cost);
+        search(&mut self.value, &mut self.rows, max_rows)
+    }
+
+    fn max_rows(&self, max_cost: f64) -> usize {
+        (((max_cost - self.count as f64 * PROBE_COST) / ROW_COST) as usize).max(self.rows)
     }
 
     pub fn row(&self) -> &Batch {
         &self.value.batch
     }
 
-    pub fn has_null(&mut self) -> bool {
-        let Some(null) = &mut self.null else { return false };
-        *self.has_null.get_or_insert_with(|| {
-            null.restart();
-            null.read(ONE_ROW)
-        })
+    /// `None` as for [`Probes::find`].
+    pub fn has_null(&mut self, max_cost: f64) -> Option<bool> {
+        let max_rows = self.max_rows(max_cost);
+        let Some(null) = &mut self.null else { return Some(false) };
+        self.has_null = self.has_null.or_else(|| search(null, &mut self.rows, max_rows));
+        self.has_null
     }
 
     pub fn forget(&mut self) {
-        (self.has_null, self.count, self.rejected_before) = (None, 0, self.rejected());
-        (self.trend, self.known, self.window_rows) = ((0, 0), None, 0);
+        (self.has_null, self.count, self.rows) = (None, 0, 0);
+        (self.trend, self.known) = ((0, 0), None);
     }
+}
+
+/// Whether a row of a probe meets the subquery's conditions.
+pub fn passes(batch: &Batch, row: usize) -> bool {
+    batch.columns[1].words[row] != 0
+}
+
+/// Reads up to the first row that passes, and counts the others. `None` once that count is past the limit.
+fn search(scan: &mut Child, rows: &mut usize, max_rows: usize) -> Option<bool> {
+    scan.restart();
+    while *rows <= max_rows {
+        if !scan.read(ONE_ROW) {
+            return Some(false);
+        }
+        if passes(&scan.batch, 0) {
+            return Some(true);
+        }
+        *rows += 1;
+    }
+    None
 }

@@ -183,7 +183,7 @@ unsafe impl<'e> Execution<'e> for Results<'e> {
         *if self.is_hit { &mut self.counters.hits } else { &mut self.counters.misses } += 1;
         if !self.is_hit {
             self.child.restart();
-            self.child.read(TWO_ROWS);
+            self.child.fill(TWO_ROWS);
             hash.filter(|_| self.child.is_exhausted && self.child.batch.len <= 1)
                 .into_iter()
                 .for_each(|hash| self.store(hash));

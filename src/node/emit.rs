@@ -197,22 +197,10 @@ impl<'e> Emitter<'e> {
     /// # Safety
     /// The emitter must be direct and have rows, and `wanted` give the types of the node's target list.
     pub unsafe fn hand_over(&mut self, wanted: &[Wanted], sink: &mut Sink) {
-        let count = sink.room().min(self.len - self.next);
-        let (from, to) = (self.next..self.next + count, sink.batch.len..sink.batch.len + count);
-        for column in wanted {
-            // SAFETY: see `next`.
-            let source = unsafe { &*self.sources[self.targets[column.source].1].current };
-            let target = &mut sink.batch.columns[column.target];
-            target.words[to.clone()].copy_from_slice(&source.words[from.clone()]);
-            if !column.kind.by_value {
-                target.lens[to.clone()].copy_from_slice(&source.lens[from.clone()]);
-            }
-            if source.has_nulls {
-                target.has_nulls = true;
-                target.nulls[to.clone()].copy_from_slice(&source.nulls[from.clone()]);
-            }
+        // SAFETY: see `next`. The caller vouches for the types.
+        unsafe {
+            let source = |column: &Wanted| &*self.sources[self.targets[column.source].1].current;
+            self.next += sink.copy(wanted, source, self.next..self.len);
         }
-        // SAFETY: the values are live, and the caller vouches for their types.
-        self.next += unsafe { sink.accept(wanted, count) };
     }
 }

@@ -15,6 +15,7 @@ use crate::pg::error::{entry, tolerate};
 use crate::pg::{Pg, globals, sys};
 
 /// What one participant did, in the view's words.
+#[derive(Default)]
 pub struct Counts {
     pub executions: u64,
     pub parallel_executions: u64,

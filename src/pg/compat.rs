@@ -149,7 +149,7 @@ pub fn privilege_checks(statement: Pg<pg_sys::PlannedStmt>) -> BTreeSet<([u32; 2
         let checks = statement.rtable();
         #[cfg(not(feature = "pg15"))]
         let checks = List::<pg_sys::RTEPermissionInfo>::new((*statement.raw()).permInfos);
-        let checks = checks.iter().map(|check| *check.raw()).filter(|check| check.requiredPerms != 0);
+        let checks = checks.iter().map(|check| &*check.raw()).filter(|check| check.requiredPerms != 0);
         checks
             .map(|check| {
                 let columns = Relids::from_raw(check.selectedCols).members();

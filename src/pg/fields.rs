@@ -59,10 +59,12 @@ nodes! {
     ModifyTable = T_ModifyTable: Plan, Result = T_Result: Plan, Scan: Plan, CustomScan = T_CustomScan: Scan,
     SubqueryScan = T_SubqueryScan: Scan, BitmapHeapScan = T_BitmapHeapScan: Scan, CteScan = T_CteScan: Scan,
     FunctionScan = T_FunctionScan: Scan, IndexOnlyScan = T_IndexOnlyScan: Scan, IndexScan = T_IndexScan: Scan,
-    BitmapIndexScan = T_BitmapIndexScan: Scan, Hash = T_Hash: Plan, Unique = T_Unique: Plan,
+    BitmapIndexScan = T_BitmapIndexScan: Scan, BitmapAnd = T_BitmapAnd: Plan, BitmapOr = T_BitmapOr: Plan,
+    Hash = T_Hash: Plan, Unique = T_Unique: Plan,
     ProjectSet = T_ProjectSet: Plan, Gather = T_Gather: Plan, GatherMerge = T_GatherMerge: Plan,
     ValuesScan = T_ValuesScan: Scan, Limit = T_Limit: Plan, Join: Plan, HashJoin = T_HashJoin: Join,
-    MergeJoin = T_MergeJoin: Join, NestLoop = T_NestLoop: Join, PlannedStmt,
+    MergeJoin = T_MergeJoin: Join, NestLoop = T_NestLoop: Join, NestLoopParam = T_NestLoopParam,
+    RecursiveUnion = T_RecursiveUnion: Plan, SeqScan = T_SeqScan: Scan, PlannedStmt,
 
     PlanState, AppendState = T_AppendState: PlanState, ScanState: PlanState,
     CustomScanState = T_CustomScanState: ScanState, SeqScanState = T_SeqScanState: ScanState,
@@ -163,7 +165,7 @@ fields! {
     PlannerGlobal { subroots: List<'a, PlannerInfo>, lastPHId: Index }
     PlannerInfo {
         parse: Pg<'a, Query>, glob: Pg<'a, PlannerGlobal>, query_level: Index, parent_root: Maybe<'a, PlannerInfo>,
-        plan_params: List<'a, Node>, all_baserels: Relids<'a>, join_info_list: List<'a, SpecialJoinInfo>,
+        plan_params: List<'a, Node>, join_info_list: List<'a, SpecialJoinInfo>,
         all_result_relids: Relids<'a>, row_identity_vars: List<'a, RowIdentityVarInfo>, rowMarks: List<'a, PlanRowMark>,
         sort_pathkeys: List<'a, Node>, tuple_fraction: f64, limit_tuples: f64, hasPseudoConstantQuals: bool,
         hasRecursion: bool,
@@ -203,7 +205,9 @@ fields! {
     FunctionScan { functions: List<'a, Node> }
     HashJoin { hashclauses: List<'a, Node>, hashkeys: List<'a, Node> }
     IndexOnlyScan { indexid: Oid, indexqual: List<'a, Node>, recheckqual: List<'a, Node>, indextlist: List<'a, TargetEntry> }
-    BitmapIndexScan { indexqual: List<'a, Node> }
+    BitmapAnd { bitmapplans: List<'a, Plan> }
+    BitmapOr { bitmapplans: List<'a, Plan> }
+    BitmapIndexScan { indexid: Oid, indexqual: List<'a, Node> }
     Hash { hashkeys: List<'a, Node> }
     IndexScan { indexid: Oid, indexqual: List<'a, Node>, indexqualorig: List<'a, Node> }
     Join { jointype: JoinType::Type, inner_unique: bool, joinqual: List<'a, Node> }
@@ -220,12 +224,13 @@ fields! {
     Plan {
         startup_cost: f64, total_cost: f64, parallel_aware: bool, plan_node_id: i32, targetlist: List<'a, TargetEntry>,
         qual: List<'a, Node>, lefttree: Maybe<'a, Plan>, righttree: Maybe<'a, Plan>, initPlan: List<'a, SubPlan>,
-        plan_rows: f64, extParam: Relids<'a>, allParam: Relids<'a>,
+        plan_rows: f64, plan_width: i32, extParam: Relids<'a>, allParam: Relids<'a>,
     }
     PlannedStmt {
         commandType: CmdType::Type, planTree: Pg<'a, Plan>, rtable: List<'a, RangeTblEntry>, subplans: List<'a, Plan>,
         rowMarks: List<'a, PlanRowMark>, resultRelations: Vec<i32>, paramExecTypes: Vec<Oid>, parallelModeNeeded: bool,
     }
+    RecursiveUnion { wtParam: i32 }
     Result { resconstantqual: Maybe<'a, Node> }
     Scan { scanrelid: Index }
     SubqueryScan { subplan: Pg<'a, Plan> }
@@ -244,12 +249,12 @@ fields! {
     }
     ExplainState { analyze: bool, format: ExplainFormat::Type, deparse_cxt: List<'a, Node> }
     ExprContext { ecxt_scantuple: Pg<'a, TupleTableSlot>, ecxt_per_tuple_memory: MemoryContext }
-    Instrumentation { nfiltered1: f64 }
+    Instrumentation { running: bool, tuplecount: f64, ntuples: f64, nloops: f64, nfiltered1: f64, nfiltered2: f64 }
     ParallelContext { nworkers: i32, nworkers_launched: i32, seg: *mut dsm_segment }
     PlanState {
         plan: Pg<'a, Plan>, state: Pg<'a, EState>, instrument: Maybe<'a, Instrumentation>, qual: Maybe<'a, ExprState>,
         lefttree: Maybe<'a, PlanState>, ps_ResultTupleSlot: Pg<'a, TupleTableSlot>, ps_ExprContext: Pg<'a, ExprContext>,
-        ps_ProjInfo: Maybe<'a, ProjectionInfo>,
+        ps_ProjInfo: Maybe<'a, ProjectionInfo>, righttree: Maybe<'a, PlanState>, ps_ResultTupleDesc: Pg<'a, TupleDescData>,
     }
     ScanState { ss_currentRelation: Pg<'a, RelationData>, ss_ScanTupleSlot: Pg<'a, TupleTableSlot> }
     SnapshotData { snapshot_type: SnapshotType::Type }
@@ -263,7 +268,7 @@ fields! {
         atttypid: Oid, atttypmod: i32, attlen: i16, attbyval: bool, attalign: c_char, attisdropped: bool,
         attcollation: Oid,
     }
-    FormData_pg_class { relam: Oid, relkind: c_char }
+    FormData_pg_class { relam: Oid, relkind: c_char, relpages: i32, reltuples: f32 }
     RelationData {
         rd_id: Oid, rd_rel: Pg<'a, FormData_pg_class>, rd_att: Pg<'a, TupleDescData>, rd_tableam: *const TableAmRoutine,
     }

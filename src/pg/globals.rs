@@ -17,6 +17,7 @@ globals! {
     enable_indexonlyscan: bool,
     enable_indexscan: bool,
     enable_parallel_append: bool,
+    enable_seqscan: bool,
     max_parallel_workers_per_gather: i32,
     parallel_leader_participation: bool,
     parallel_setup_cost: f64,

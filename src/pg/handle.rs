@@ -232,7 +232,7 @@ macro_rules! plain_values {
     ($($kind:ty),*) => { handles! { $([] $kind = $kind, |value| value, |value| value;)* } };
 }
 
-plain_values!((), bool, i8, u8, i16, u16, i32, u32, i64, u64, usize, f64);
+plain_values!((), bool, i8, u8, i16, u16, i32, u32, i64, u64, usize, f32, f64);
 plain_values!(
     pg_sys::Oid,
     pg_sys::TransactionId,

@@ -22,6 +22,11 @@ pub fn whole_btrees(table: Pg<RangeTblEntry>) -> Vec<Btree> {
     indexes.into_iter().filter_map(|index| with_relation(index, table.rellockmode(), describe)).collect()
 }
 
+pub fn is_partial(table: Pg<RangeTblEntry>, index: Oid) -> bool {
+    // SAFETY: the relation is an index.
+    with_relation(index, table.rellockmode(), |index| !unsafe { sys::RelationGetIndexPredicate(index.raw()) }.is_null())
+}
+
 fn describe(index: Pg<RelationData>) -> Option<Btree> {
     // SAFETY: the relation is an index, and a B-tree has at least one key.
     unsafe {

@@ -17,6 +17,7 @@ mod relids;
 mod scoped;
 pub mod settings;
 pub mod sys;
+pub mod tables;
 pub mod unguarded;
 pub mod walk;
 

@@ -29,6 +29,10 @@ pub static SEMI_DIRECTION: Choice<Direction> =
 /// The scans that a lookup serves before it builds its table, if that is not left to their work.
 pub static LOOKUP_BUILD: Choice<Option<u64>> =
     Choice::new(&[(c"auto", None), (c"first_scan", Some(0)), (c"third_scan", Some(2))]);
+/// The outer rows that an adaptive join loops over, if that is not left to their work.
+pub static SWITCH_AFTER: Count = Count(AtomicI32::new(-1));
+pub static ENABLE_ADAPTIVE_JOIN: Switch =
+    Switch::new(c"winnow.enable_adaptive_join", c"Enables nested loops that become hash joins while they run.");
 pub static ENABLE_NOT_IN: Switch = Switch::new(c"winnow.enable_not_in", c"Enables pg_winnow's plans for NOT IN.");
 pub static ENABLE_SEMI_JOIN: Switch =
     Switch::new(c"winnow.enable_semi_join", c"Enables pg_winnow's plans for IN, EXISTS and NOT EXISTS.");
@@ -113,6 +117,37 @@ impl<T: Copy> Choice<T> {
     }
 }
 
+/// A setting that is a number, or -1 for none, which is its default.
+pub struct Count(AtomicI32);
+
+impl Count {
+    pub fn get(&self) -> Option<u64> {
+        self.0.load(Relaxed).try_into().ok()
+    }
+
+    fn define(&'static self, name: &'static CStr, purpose: &'static CStr, detail: &'static CStr) {
+        let ([name, purpose, detail], value, max) =
+            ([name, purpose, detail].map(CStr::as_ptr), self.0.as_ptr(), c_int::MAX);
+        // SAFETY: the strings and the value are static.
+        unsafe {
+            sys::DefineCustomIntVariable(
+                name,
+                purpose,
+                detail,
+                value,
+                -1,
+                -1,
+                max,
+                CONTEXT,
+                FLAGS,
+                None,
+                Some(replan),
+                None,
+            )
+        }
+    }
+}
+
 pub fn is_forced() -> bool {
     MODE.get() == Mode::Force
 }
@@ -133,6 +168,7 @@ pub fn define() {
         &ENABLE_SET_OPS,
         &ENABLE_HASH_JOIN,
         &ENABLE_LOOKUP,
+        &ENABLE_ADAPTIVE_JOIN,
         &ENABLE_BLOOM_FILTER,
         &ENABLE_PAGE_READER,
     ];
@@ -158,6 +194,11 @@ pub fn define() {
         c"winnow.lookup_build",
         c"Sets when a lookup builds its table.",
         c"auto waits until its loops or index probes would have paid for that. The other values are for tests.",
+    );
+    SWITCH_AFTER.define(
+        c"winnow.switch_after",
+        c"Sets after how many outer rows an adaptive join hashes its inner side.",
+        c"-1 waits until they would pay for that. The other values are for tests.",
     );
     // SAFETY: the prefix is copied.
     unsafe { sys::MarkGUCPrefixReserved(c"winnow".as_ptr()) };

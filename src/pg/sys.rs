@@ -133,6 +133,7 @@ wrapped! {
     safe fn make_notclause(clause: Pg<'a, Node>) -> Pg<'a, Node>;
     safe fn pull_varnos(root: Maybe<'a, PlannerInfo>, tree: Maybe<'a, Node>) -> Relids<'a>;
     safe fn RelationGetIndexList(table: Pg<'a, RelationData>) -> Vec<Oid>;
+    safe fn RelationGetNumberOfBlocksInFork(table: Pg<'a, RelationData>, fork: ForkNumber::Type) -> BlockNumber;
 }
 
 // These change or free their arguments, rely on more than their types say, or give a result of any lifetime.
@@ -218,6 +219,11 @@ guarded! {
         name: *const c_char, short_desc: *const c_char, long_desc: *const c_char, valueAddr: *mut c_int,
         bootValue: c_int, options: *const config_enum_entry, context: GucContext::Type, flags: c_int,
         check_hook: GucEnumCheckHook, assign_hook: GucEnumAssignHook, show_hook: GucShowHook
+    );
+    fn DefineCustomIntVariable(
+        name: *const c_char, short_desc: *const c_char, long_desc: *const c_char, valueAddr: *mut c_int,
+        bootValue: c_int, minValue: c_int, maxValue: c_int, context: GucContext::Type, flags: c_int,
+        check_hook: GucIntCheckHook, assign_hook: GucIntAssignHook, show_hook: GucShowHook
     );
     fn deparse_expression(expr: *mut Node, dpcontext: *mut pg_sys::List, forceprefix: bool, showimplicit: bool) -> *mut c_char;
     fn detoast_attr(value: *mut varlena) -> *mut varlena;

@@ -1,8 +1,10 @@
 //! A batch that is being filled, within its limits of rows and bytes.
 
+use std::ops::Range;
+
 use pgrx::pg_sys::{ExprContext, varlena};
 use winnow_engine::hash::RuntimeFilter;
-use winnow_engine::rows::Batch;
+use winnow_engine::rows::{Batch, Column};
 
 use crate::expr::datum::{Arena, Type, is_toasted};
 use crate::pg::Pg;
@@ -39,7 +41,55 @@ pub struct Sink<'a> {
 /// A batch ends once this many times its size have been rejected, so that the reader can see whether it is finished.
 const MAX_REJECTED_BATCHES: usize = 16;
 
-impl Sink<'_> {
+impl<'a> Sink<'a> {
+    /// For an empty batch of at most so many rows and about so many bytes.
+    pub fn new(
+        batch: &'a mut Batch,
+        arena: &'a mut Arena,
+        scratch: Pg<'a, ExprContext>,
+        limits: (usize, usize),
+    ) -> Self {
+        let (limit, bytes_left) = limits;
+        Self {
+            batch,
+            arena,
+            scratch,
+            limit,
+            bytes_left,
+            is_eager: false,
+            filter: None,
+            rejected: 0,
+            has_hidden_rows: true,
+        }
+    }
+
+    /// Adds the first of some rows of another batch, and returns how many. There must be room for one.
+    ///
+    /// # Safety
+    /// The columns must hold live values of the wanted types in those rows.
+    pub unsafe fn copy<'c>(
+        &mut self,
+        wanted: &[Wanted],
+        source: impl Fn(&Wanted) -> &'c Column,
+        rows: Range<usize>,
+    ) -> usize {
+        let count = self.room().min(rows.len());
+        let (from, to) = (rows.start..rows.start + count, self.batch.len..self.batch.len + count);
+        for column in wanted {
+            let (source, target) = (source(column), &mut self.batch.columns[column.target]);
+            target.words[to.clone()].copy_from_slice(&source.words[from.clone()]);
+            if !column.kind.by_value {
+                target.lens[to.clone()].copy_from_slice(&source.lens[from.clone()]);
+            }
+            if source.has_nulls {
+                target.has_nulls = true;
+                target.nulls[to.clone()].copy_from_slice(&source.nulls[from.clone()]);
+            }
+        }
+        // SAFETY: the caller vouches for it.
+        unsafe { self.accept(wanted, count) }
+    }
+
     pub fn room(&self) -> usize {
         if self.bytes_left == 0 || self.rejected >= MAX_REJECTED_BATCHES * self.limit {
             0

@@ -13,6 +13,13 @@ pub fn generate(choices: &mut Choices) -> String {
     if choices.rarely(3) {
         settings += " SET winnow.enable_not_in = off; SET winnow.enable_semi_join = off;";
     }
+    // With our paths off, stock's Nested Loops stay, and adaptive joins serve them.
+    if choices.rarely(4) {
+        settings += " SET winnow.enable_hash_join = off; SET enable_hashjoin = off; SET enable_mergejoin = off;";
+    }
+    if choices.rarely(2) {
+        settings += &format!(" SET winnow.switch_after = {};", choices.below(40));
+    }
     let options: &[(&str, &[&str])] = &[
         ("work_mem", &["'4MB'", "'64kB'", "'64kB'"]),
         ("winnow.semi_direction", &["auto", "forward", "reverse"]),

@@ -19,14 +19,14 @@ const SUITES: [[&str; 3]; 2] =
 /// Settings under which the suites run.
 struct Variant {
     name: &'static str,
-    /// With this value of `winnow.lookup_build`, our joins are off, so that lookups serve the subqueries.
-    lookup_build: Option<&'static str>,
+    /// With these values of `winnow.lookup_build` and `winnow.switch_after`, our paths are off, so that stock's loops are served.
+    lookup_build: Option<(&'static str, u32)>,
 }
 
 const VARIANTS: [Variant; 3] = [
     Variant { name: "joins", lookup_build: None },
-    Variant { name: "first_scan", lookup_build: Some("first_scan") },
-    Variant { name: "third_scan", lookup_build: Some("third_scan") },
+    Variant { name: "first_scan", lookup_build: Some(("first_scan", 0)) },
+    Variant { name: "third_scan", lookup_build: Some(("third_scan", 2)) },
 ];
 
 const SETTINGS: &str = "winnow.mode = force\nmax_prepared_transactions = 10\nautovacuum = on\nmax_parallel_workers = 8";
@@ -34,8 +34,10 @@ const NO_JOINS: &str = "winnow.enable_not_in = off\nwinnow.enable_semi_join = of
 
 impl Variant {
     fn start(&self) -> Result<Server> {
-        let Some(build) = self.lookup_build else { return Server::start(SETTINGS) };
-        let server = Server::start(&format!("{SETTINGS}\n{NO_JOINS}\nwinnow.lookup_build = {build}"))?;
+        let Some((build, rows)) = self.lookup_build else { return Server::start(SETTINGS) };
+        let server = Server::start(&format!(
+            "{SETTINGS}\n{NO_JOINS}\nwinnow.lookup_build = {build}\nwinnow.switch_after = {rows}"
+        ))?;
         // The server only warns of a name or value that the library does not know.
         let setting = server.connect().value("SELECT current_setting('winnow.lookup_build', true)");
         ensure!(setting == build, "winnow.lookup_build is {setting}, not {build}");

@@ -102,3 +102,17 @@ fn stacked_joins_give_stocks_answer() {
     let query = "SELECT a.t, b.n, c.u FROM a JOIN b USING (k) LEFT JOIN a c ON c.t = b.t WHERE NOT EXISTS (SELECT FROM b e WHERE e.u = c.u)";
     session.in_every_setting(|session, _, _| assert_eq!(session.check("WinnowHashJoin", query).names().len(), 3));
 }
+
+#[test]
+fn long_keys_are_not_spilled_at_their_full_size() {
+    let server = server("");
+    let mut session = server.connect();
+    session.run(
+        r"CREATE TABLE d AS SELECT i, repeat(md5((i % 700)::text), 600) AS body FROM generate_series(1, 900) i;
+          CREATE TABLE e AS SELECT unnest('{\\xff, \\xff00, \\xff01, \\x00, \\x}'::bytea[]) AS raw; SET work_mem = '64kB'",
+    );
+    let plan = session.check("WinnowHashJoin", "SELECT x.i, y.i FROM d x JOIN d y USING (body)");
+    assert!((1..2000).contains(&plan.count("WinnowHashJoin", "Disk Used")));
+    session.check("WinnowExcept", "SELECT body FROM d EXCEPT SELECT body FROM d WHERE i < 690");
+    session.check("WinnowIntersect", "SELECT raw FROM e INTERSECT SELECT raw FROM e WHERE length(raw) <> 1");
+}

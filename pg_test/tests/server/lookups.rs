@@ -292,3 +292,32 @@ fn a_scalar_subquerys_result_is_kept_for_identical_parameters() {
     };
     assert!(builds("g") == 1 && builds("g / 3") > 1);
 }
+
+#[test]
+fn a_setting_that_the_statement_changes_is_seen_by_each_scan() {
+    let (_server, mut session) = with_tables();
+    session.run(SERIAL).run(
+        "DELETE FROM a WHERE id > 30; SET app.j = 0;
+         CREATE FUNCTION become(j int) RETURNS text LANGUAGE plpgsql AS $$ BEGIN RETURN set_config('app.j', j::text, true); END $$",
+    );
+    for change in ["set_config('app.j', (id % 7)::text, true)", "become(id % 7)"] {
+        for subquery in [
+            "SELECT count(*) FROM b WHERE b.j < a.j / 9 + current_setting('app.j')::int",
+            "SELECT count(*) + a.id FROM b WHERE b.j + current_setting('app.j')::int = a.j",
+        ] {
+            let query = format!("SELECT id, {change}, ({subquery}) FROM a");
+            assert_eq!(session.answer_in("force", &query), session.answer_in("off", &query), "{query}");
+        }
+        session.check(NODE, &format!("SELECT id, {change}, (SELECT count(*) FROM b WHERE b.j = a.j) FROM a"));
+    }
+}
+
+#[test]
+fn an_extreme_value_is_that_of_the_compared_type() {
+    let server = server("");
+    let mut session = server.connect();
+    session.run("CREATE TABLE s AS SELECT unnest('{5, -9, -1, -4, 7}'::int[]) AS i");
+    let query = "SELECT o > ALL (SELECT i FROM s) FROM unnest('{4294967294}'::oid[]) o";
+    session.check(NODE, query);
+    assert_eq!(session.run("SET winnow.mode = force").value(query), "f");
+}

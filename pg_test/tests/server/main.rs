@@ -11,6 +11,7 @@ mod hash_join;
 mod hooks;
 mod limits;
 mod lookups;
+mod loops;
 mod manual;
 mod marks;
 mod memory;

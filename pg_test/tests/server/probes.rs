@@ -90,3 +90,25 @@ fn probes_obey_policies_and_the_subquerys_parameters() {
     let query = "SELECT g, ARRAY(SELECT i IN (SELECT i FROM s WHERE j = g) FROM t) FROM generate_series(0, 3) g";
     assert!(session.check(NODE, query).count(NODE, "Index Probes") > 0);
 }
+
+#[test]
+fn a_probe_that_costs_as_much_as_the_table_is_given_up() {
+    let (_server, mut session) = with_tables();
+    session
+        .run("UPDATE s SET i = CASE WHEN id > 900 THEN nullif(id % 2, 0) ELSE id END; CREATE INDEX ON s (i); ANALYZE");
+    for left in ["-1", "1"] {
+        let query = format!("SELECT {left} + i * 0 IN (SELECT i FROM s WHERE id BETWEEN 2 AND 900) FROM t WHERE i = 3");
+        let plan = session.check(NODE, &query);
+        assert_eq!([plan.count(NODE, "Index Probes"), plan.count(NODE, "Builds")], [1, 1]);
+        let mut probes = plan.nodes().into_iter().filter(|node| node["Index Name"].is_string());
+        assert!(probes.all(|probe| probe["Actual Rows"].as_f64() < Some(19000.0)), "{:#}", plan.0);
+    }
+}
+
+#[test]
+fn a_null_does_not_keep_a_volatile_filter_from_running() {
+    let (_server, mut session) = with_tables();
+    session.run("CREATE INDEX ON s (i); ANALYZE; CREATE SEQUENCE q; SET winnow.mode = force");
+    session.run("SELECT FROM t WHERE nextval('q') > 0 AND i NOT IN (SELECT i FROM s)");
+    assert_eq!(session.value("SELECT currval('q')"), "301");
+}

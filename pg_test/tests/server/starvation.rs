@@ -116,6 +116,10 @@ fn each_allocation_of_an_edited_plan_can_fail() {
         ("WinnowLookup", "SELECT id FROM r l WHERE 9 / (j + 1) > 1 AND j + 890 NOT IN (SELECT id FROM r) LIMIT 3"),
         ("WinnowLookup", "SELECT sum((SELECT max(id) FROM r WHERE r.j < l.j)) FROM r l WHERE id < 20"),
         ("WinnowHashJoin", "SELECT count(*) FROM r l JOIN r ON l.t::int = r.j"),
+        (
+            "WinnowAdaptiveJoin",
+            "SELECT max(r.t) FROM r l LEFT JOIN r ON l.t::int = r.id WHERE l.id + 0 = l.id AND l.j + 0 = l.j",
+        ),
         ("WinnowDedupSemi", "SELECT count(*) FROM r WHERE t = ANY (ARRAY(SELECT t FROM r WHERE j = 1))"),
     ] {
         session.check(node, query);

@@ -66,3 +66,21 @@ fn an_empty_side_keeps_the_other_from_a_cast() {
     }
     assert!(succeeded >= 2);
 }
+
+#[test]
+fn a_join_is_not_read_past_the_row_at_which_stock_stops() {
+    let (_server, mut session) = with_tables();
+    session.run(SERIAL).run(
+        "CREATE TABLE c AS SELECT id, CASE WHEN id < 9000 THEN id::text ELSE 'bad' END AS t FROM b; ANALYZE;
+         SET enable_mergejoin = off; SET enable_nestloop = off; SET join_collapse_limit = 1",
+    );
+    let join = "SELECT c.id FROM c LEFT JOIN a ON a.id = c.t::int AND a.j < 2";
+    for query in [
+        format!("SELECT count(*) FROM ({join} LIMIT 8999) s"),
+        format!("WITH w AS MATERIALIZED ({join}) SELECT count(*) FROM (TABLE w LIMIT 8999) s"),
+    ] {
+        for mode in ["off", "auto", "force"] {
+            assert_eq!(session.run(&format!("SET winnow.mode = {mode}")).value(&query), "8999", "{query}");
+        }
+    }
+}

@@ -1,6 +1,6 @@
 //! What the statistics say about the work of a join.
 
-use pgrx::pg_sys::JoinType::{self, JOIN_ANTI, JOIN_INNER, JOIN_SEMI};
+use pgrx::pg_sys::JoinType::{self, JOIN_ANTI, JOIN_SEMI};
 use pgrx::pg_sys::{Node, PlannerInfo, RelOptInfo, SemiAntiJoinFactors};
 use winnow_engine::join::Kind;
 
@@ -8,7 +8,7 @@ use crate::analysis::estimates::{cost_of, distinct_values, span_of};
 use crate::build_probe::cost::Work;
 use crate::build_probe::{Exprs, Spec};
 use crate::expr::equality::KeyEncoding;
-use crate::pg::{List, Pg, Tree, sys};
+use crate::pg::{List, Pg};
 
 pub struct Join<'a> {
     pub root: Pg<'a, PlannerInfo>,
@@ -50,21 +50,7 @@ pub fn work(join: Join, spec: &Spec) -> Work {
         residual: residual.per_tuple,
         filter: filter.per_tuple,
         startup: residual.startup + filter.startup,
-        min_rows: if spec.keys.len() > 1 && join_type == JOIN_INNER && !has_residual {
-            rows[0] * rows[1]
-                / exprs.keys.map(|keys| max_combinations(root, keys)).into_iter().chain(rows).fold(1.0, f64::max)
-        } else {
-            0.0
-        },
         // Against a unique key, `final_cost_hashjoin` takes the share of all pairs that match for that of outer rows.
         charged_rows: factors.filter(|_| is_hash_join).map(|factors| rows[1] * factors.outer_match_frac),
     }
-}
-
-/// The planner takes the keys of `ON a.x = b.x AND a.y = b.y` to be independent, so for a composite foreign key
-/// it expects far more combinations than the tables have rows, and next to no matches.
-fn max_combinations<'a>(root: Pg<'a, PlannerInfo>, keys: List<'a, Node>) -> f64 {
-    let tables =
-        sys::pull_varnos(Some(root), keys.tree()).members().into_iter().filter_map(|index| root.base_relation(index));
-    tables.map(|table| table.tuples().max(table.rows())).fold(1.0, f64::max)
 }

@@ -15,7 +15,7 @@ use winnow_engine::join::{Kind, MAX_KEYS, NullRule};
 use super::{JoinSpec, not_in, semi};
 use crate::analysis::journal::{self, Joined};
 use crate::analysis::plans::{
-    Conduct, below_material, conduct_of, conduct_of_expr, exec_param, params_in, reads_record,
+    Conduct, below_material, conduct_of, conduct_of_expr, exec_param, has_rechecks, params_in, reads_record,
 };
 use crate::analysis::sites::{Call, Site, Sites};
 use crate::build_probe::{KeySpec, Spec};
@@ -108,6 +108,7 @@ pub fn join<'a>(editor: &mut Editor<'a>, site: &Site<'a>, Filter { position, is_
     };
     // The node reads the scan further than its parent asks.
     let is_possible = switch.get()
+        && !has_rechecks(statement)
         && scan.qual().iter().take(position).all(|qual| conduct_of_expr(statement, qual, &[]) == Conduct::Infallible)
         && conduct_of(statement, scan) < Conduct::Volatile
         && !reads_record(scan);

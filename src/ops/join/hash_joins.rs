@@ -1,7 +1,7 @@
 //! Taking the place of stock's Hash Join, in the finished plan.
 //!
-//! The node has the same inputs, hashes the same one and starts with the same one. So it serves the joins for which
-//! no path may be offered, such as those beside a [trap](crate::analysis::traps).
+//! The node has the same inputs, hashes the same one and starts with the same one, and is parallel where stock's is.
+//! So the rest of the plan is stock's too, and no estimate of ours can make it worse.
 
 use pgrx::pg_sys::{self, HashJoin, JoinType as PgJoin, Node, OpExpr, Var};
 use winnow_engine::join::{MAX_KEYS, NullRule};
@@ -9,33 +9,25 @@ use winnow_engine::join::{MAX_KEYS, NullRule};
 use super::shape::{INNER, JoinType, OUTER, Shape};
 use super::{JoinSpec, propose};
 use crate::analysis::failure::can_fail;
+use crate::analysis::hazards::ReadAhead;
 use crate::analysis::journal::{self, Joined};
 use crate::analysis::plans::{Conduct, conduct_of, reads_record};
-use crate::analysis::sites::{Site, Sites};
+use crate::analysis::sites::{Site, Sites, Stop};
+use crate::analysis::{traps, tree};
 use crate::build_probe::{KeySpec, Spec};
 use crate::expr::equality::Equality;
 use crate::in_place::edit::Editor;
 use crate::pg::walk::any_node;
-use crate::pg::{Pg, compat, settings};
+use crate::pg::{Pg, compat, globals, settings};
 
-/// With fewer rows than this in its inputs, our node's start would show.
-const MIN_ROWS: f64 = 20_000.0;
-/// Our nodes take more stack than stock's.
-const MAX_DEPTH: usize = 32;
+/// In multiples of `cpu_tuple_cost`. Beside inputs that cost less to read, our node's start would show.
+const MIN_COST: f64 = 40_000.0;
 
 pub fn is_wanted(site: &Site) -> bool {
-    site.plan.is::<HashJoin>()
-        && site.demand.is_whole
-        && !site.demand.is_rerun
-        && (settings::is_forced()
-            || site
-                .plan
-                .lefttree()
-                .into_iter()
-                .chain(site.plan.righttree())
-                .map(|input| input.plan_rows())
-                .sum::<f64>()
-                >= MIN_ROWS)
+    // A join that runs again may keep its table.
+    let inputs = site.plan.lefttree().into_iter().chain(site.plan.righttree().filter(|_| !site.varies()));
+    let cost = inputs.map(|input| input.total_cost()).sum::<f64>() / globals::cpu_tuple_cost();
+    site.plan.is::<HashJoin>() && (cost >= MIN_COST || settings::is_forced())
 }
 
 pub fn replace<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>) -> Option<()> {
@@ -51,11 +43,17 @@ pub fn replace<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>) 
         other if compat::is_right_anti(other) => (JoinType::Anti, OUTER),
         _ => (JoinType::Semi, OUTER),
     };
-    let is_possible = sites.upward(site).count() + sites.statement.subplans().len() <= MAX_DEPTH
+    let may_stop = match site.demand.stop {
+        Stop::Never => false,
+        Stop::IfEmpty => tree::plans_under([site.plan]).into_iter().any(traps::is_in_node),
+        Stop::Early => true,
+    };
+    let is_possible = sites.has_stack_for(site)
         && join.hashclauses().len() <= MAX_KEYS
         && !reads_record(site.plan)
         && !reads_record(hash)
-        && conduct_of(sites.statement, site.plan) < Conduct::Volatile;
+        && conduct_of(sites.statement, site.plan) <= if may_stop { Conduct::Infallible } else { Conduct::Unknown }
+        && !sites.has_foreign_write();
     let keys = join.hashclauses().iter().map(|clause| {
         let test = clause.cast::<OpExpr>().filter(|_| is_possible)?;
         let equality = Equality::of(test.opno(), test.args().exactly()?.map(Pg::result_type), test.inputcollid())?;
@@ -81,9 +79,13 @@ pub fn replace<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>) 
     let may_start_with_probe = !join.parallel_aware()
         && (matches!(join.jointype(), PgJoin::JOIN_LEFT | PgJoin::JOIN_ANTI)
             || probe.startup_cost() < hash.total_cost());
-    let spec =
-        Spec { partial: vec![join.parallel_aware(); 2], may_start_with_probe, ..Spec::new(proposal.kind, keys, 1) };
-    journal::note_joined(Joined::HashJoin(hash.total_cost(), join.plan_rows()), proposal.name);
+    let spec = Spec {
+        partial: vec![join.parallel_aware(); 2],
+        read_ahead: if may_stop { ReadAhead::Modestly } else { ReadAhead::Freely },
+        may_start_with_probe,
+        ..Spec::new(proposal.kind, keys, 1)
+    };
+    journal::note_joined(Joined::Stock(hash.total_cost(), join.plan_rows()), proposal.name);
     let own = JoinSpec { marker: None, join_type: proposal.label.map(String::from) };
     editor.replace_hash_join((proposal.name, &(spec, own)), site.place);
     Some(())

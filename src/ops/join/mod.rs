@@ -2,12 +2,13 @@
 //!
 //! Each kind has a file with its NULL table and the cases that it declines: [`not_in`], [`semi`], [`mark`] and
 //! [`plain`]. All leave to stock volatile functions, row locks below the join, and LATERAL references.
-//! [`site`] offers paths for them. In the finished plan, [`filters`] and [`hash_joins`] add more.
+//! [`site`] offers paths for them. In the finished plan, [`filters`], [`hash_joins`] and [`loops`] add more.
 
 mod clauses;
 mod estimate;
 mod filters;
 mod hash_joins;
+mod loops;
 mod mark;
 mod not_in;
 mod plain;
@@ -22,9 +23,8 @@ use serde::{Deserialize, Serialize};
 use winnow_engine::join::NullRule;
 
 use crate::analysis::Reason;
-use crate::analysis::plans::has_rechecks;
 use crate::analysis::sites::Sites;
-use crate::build_probe::{BuildProbe, Exprs, Spec, scan_tuple};
+use crate::build_probe::{Adaptive, BuildProbe, Exprs, Spec, scan_tuple};
 use crate::in_place::edit::Editor;
 use crate::node::explain::Printer;
 use crate::node::partial_aggregates;
@@ -61,7 +61,16 @@ fn propose(shape: &Shape) -> Result<Vec<Proposal>, Reason> {
 
 impl Operator for Join {
     fn node_names(&self) -> &'static [&'static CStr] {
-        &[not_in::NAME, semi::SEMI, semi::SEMI_REVERSE, semi::ANTI, semi::ANTI_REVERSE, plain::NAME, mark::NAME]
+        &[
+            not_in::NAME,
+            semi::SEMI,
+            semi::SEMI_REVERSE,
+            semi::ANTI,
+            semi::ANTI_REVERSE,
+            plain::NAME,
+            mark::NAME,
+            loops::NAME,
+        ]
     }
 
     fn offer_paths<'a>(&self, site: PathSite<'a>, offers: &mut Offers<'a>) {
@@ -77,9 +86,8 @@ impl Operator for Join {
 
     fn edit_plan(&self, sites: &mut Sites) {
         let filters = filters::find(sites);
-        if (filters.iter().all(Option::is_none) && !sites.nodes.iter().any(hash_joins::is_wanted))
-            || has_rechecks(sites.statement)
-        {
+        let is_wanted = |site| hash_joins::is_wanted(site) || loops::is_wanted(sites, site);
+        if filters.iter().all(Option::is_none) && !sites.nodes.iter().any(is_wanted) {
             return;
         }
         let mut editor = Editor::new(sites.statement);
@@ -87,13 +95,18 @@ impl Operator for Join {
         for (site, filter) in sites.nodes.iter().zip(filters).rev() {
             filter.into_iter().for_each(|filter| filters::join(&mut editor, site, filter));
             hash_joins::replace(&mut editor, sites, site);
+            loops::adapt(&mut editor, sites, site);
         }
         partial_aggregates::push_down(sites.statement);
-        *sites = Sites::of(sites.statement, sites.is_read_whole);
+        *sites = sites.again();
     }
 
     fn begin<'e>(&self, node: &Started<'e>) -> Box<dyn Execution<'e> + 'e> {
-        Box::new(BuildProbe::new(node, specs(node.scan()).0))
+        let spec = specs(node.scan()).0;
+        match spec.switching {
+            Some(switching) => Box::new(Adaptive::new(node, spec, switching)),
+            None => Box::new(BuildProbe::new(node, spec)),
+        }
     }
 
     fn explain<'a>(&self, scan: Pg<'a, CustomScan>, printer: &Printer<'a>) {
@@ -108,6 +121,8 @@ impl Operator for Join {
             printer.comparisons(label, comparisons);
         }
         printer.conditions(c"Join Filter", exprs.residual);
-        printer.number(c"Hashed Input", None, spec.build_child as u64 + 1);
+        if spec.switching.is_none() {
+            printer.number(c"Hashed Input", None, spec.build_child as u64 + 1);
+        }
     }
 }

@@ -12,14 +12,11 @@ use crate::analysis::hazards::{
     Hazards, ReadAhead, hides_field_names, merges_into_view, reads_foreign_table, row_bound_may_change,
 };
 use crate::analysis::{Reason, journal, planning, require, tree};
-use crate::build_probe::cost::{self, Work};
+use crate::build_probe::cost;
 use crate::build_probe::{Candidate, Exprs, KeySpec, Spec, scan_tuple};
-use crate::node::path::{Children, Offers, Template, retain_paths};
+use crate::node::path::{self, Children, Offers, Template, retain_paths};
 use crate::pg::{JoinCall, List, Pg, compat, settings, sys};
 use crate::rewrite::marker::{self, Origin, Rewrite, marker_of};
-
-/// The factor by which a row estimate must be too low for that to matter.
-const GROSS_ERROR: f64 = 10.0;
 
 struct Site<'a> {
     root: Pg<'a, PlannerInfo>,
@@ -96,7 +93,8 @@ impl<'a> Site<'a> {
             .sides
             .map(|side| side.cheapest_total_path().filter(|path| path.param_info().is_none()).ok_or(Reason::Lateral));
         let (outer, inner, mut costs) = (outer?, inner?, [f64::INFINITY; 2]);
-        let cannot_win = !must_win && self.is_cheap_already([outer, inner]);
+        let is_left_to_edits = !must_win && self.is_left_to_edits();
+        let cannot_win = is_left_to_edits || (!must_win && self.is_cheap_already([outer, inner]));
         if cannot_win && !journal::is_kept() {
             return Ok(costs);
         }
@@ -111,6 +109,7 @@ impl<'a> Site<'a> {
         let proposals = propose(&shape);
         let is_unhashable = |reason| reason == Reason::NoEquality && clauses.has_unhashable_equality;
         let proposals = proposals.map_err(|reason| if is_unhashable(reason) { Reason::Unhashable } else { reason })?;
+        require(!is_left_to_edits, Reason::StockJoin)?;
         if let Some((number, origin)) = self.marker {
             // Stock drops a sublink that nothing reads, and does not even check its privileges.
             require(
@@ -135,7 +134,6 @@ impl<'a> Site<'a> {
             .flatten();
         for proposal in proposals {
             let candidate = self.candidate(proposal, &clauses, hazards);
-            require(must_win || !self.misleads_later_joins(&candidate.work), Reason::Underestimated)?;
             let paths = candidate.paths(&serial, parallel.as_ref());
             costs = [0, 1].map(|form| costs[form].min(paths.total_costs()[form]));
             if !cannot_win {
@@ -150,9 +148,20 @@ impl<'a> Site<'a> {
         self.joined.consider_parallel() && !row_bound_may_change(self.root)
     }
 
-    /// The planner loops over rows that it takes to be few. Making such a join cheap would draw it to do this one first.
-    fn misleads_later_joins(&self, work: &Work) -> bool {
-        work.min_rows > GROSS_ERROR * self.joined.rows() && !self.root.all_baserels().is_subset(self.joined.relids())
+    /// Whether an inner or outer join is better served by editing stock's plan. A cheaper path would change the order of
+    /// the joins, displace index loops and give up workers, all on estimates. So there is one only where stock would merge,
+    /// or cannot run the join in parallel.
+    fn is_left_to_edits(&self) -> bool {
+        let best = self.joined.pathlist().iter().find(|path| path.param_info().is_none());
+        let lacks_workers = || {
+            self.joined.partial_pathlist().is_empty()
+                && self.sides.iter().any(|side| !side.partial_pathlist().is_empty())
+        };
+        match self.join_type {
+            JoinType::Semi | JoinType::Anti | JoinType::Mark => false,
+            JoinType::Right | JoinType::Full if self.may_be_parallel() && lacks_workers() => false,
+            _ => !best.is_some_and(|path| path.tag() == NodeTag::T_MergePath || path::node_name(path).is_some()),
+        }
     }
 
     /// Stock's loop stops at each outer row's first match. If the rows are few and their matches come early,

@@ -2,7 +2,7 @@
 //!
 //! The server hashes only a constant array, and searches any other from its start for each row.
 
-use pgrx::pg_sys::{self, ArrayExpr, Const, Node, NodeTag, Oid, Param, Plan, ScalarArrayOpExpr};
+use pgrx::pg_sys::{self, Append, ArrayExpr, Const, MergeAppend, Node, NodeTag, Oid, Param, Plan, ScalarArrayOpExpr};
 
 use super::is_tiny;
 use crate::analysis::effects::has_side_effects;
@@ -17,6 +17,8 @@ use crate::pg::{Pg, sys};
 
 /// Hashing an array takes about as long as searching it this many times.
 const MIN_FILTERED_ROWS: f64 = 16.0;
+/// The scan of each partition would hash the array for itself, and keep that table.
+const MAX_PARTITIONS: usize = 16;
 
 /// The array is hashed for each execution, which the filter of a probe for one row would not repay.
 pub fn filters_many_rows(plan: Pg<Plan>) -> bool {
@@ -38,7 +40,8 @@ pub fn serve<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>, fi
         let element = Some(sys::get_element_type(array.result_type())).filter(|&kind| kind != pg_sys::InvalidOid)?;
         // The server's table points into the array. A statement's parameter may have to be unpacked for each row.
         let needs_copy = exec_param(array).is_none() && !(array.is::<Param>() && Type::of(element).by_value);
-        let keeper = if needs_copy { Some(is_fixed(array, element).then(keeper)??) } else { None };
+        let keeper =
+            if needs_copy { Some((is_fixed(array, element) && sites.is_stable(scan)).then(keeper)??) } else { None };
         let is_lasting = exec_param(array).is_none_or(|param| fixed.iter().any(|&(known, _)| known == param));
         let operator = if test.useOr() { test.opno() } else { sys::get_negator(test.opno()) };
         let is_served = is_lasting && operator != pg_sys::InvalidOid && sys::op_strict(test.opno());
@@ -50,7 +53,14 @@ pub fn serve<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>, fi
             keeper,
         })
     };
-    if any_node(scan.qual(), |node| hashing(node).is_some()) {
+    let siblings = site.parent.and_then(|parent| {
+        let parent = sites.nodes[parent].plan;
+        parent
+            .cast::<Append>()
+            .map(|all| all.appendplans())
+            .or(parent.cast::<MergeAppend>().map(|all| all.mergeplans()))
+    });
+    if siblings.is_none_or(|all| all.len() <= MAX_PARTITIONS) && any_node(scan.qual(), |node| hashing(node).is_some()) {
         hash_arrays(editor, scan, &hashing);
     }
 }

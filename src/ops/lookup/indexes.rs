@@ -25,7 +25,7 @@ pub fn find<'a>(statement: Pg<'a, PlannedStmt>, subplan: Pg<'a, SubPlan>, equali
     let is_allowed = operator != pg_sys::InvalidOid
         && (sys::get_func_leakproof(sys::get_opcode(operator)) || !hides_rows(statement))
         && scan.table.relid().to_u32() >= pg_sys::FirstNormalObjectId
-        && scan.index.is_none_or(|own| indexes.iter().any(|index| index.oid == own));
+        && scan.has_plain_filter();
     // Stock's loop stops at the first match, and the index may list another match before that one.
     let sees_no_new_row = || subplan.useHashTable() || conduct_of(statement, top) == Conduct::Infallible;
     let usable = indexes.into_iter().filter(|index| {

@@ -2,7 +2,8 @@
 //!
 //! It is put into the finished plan, so it reaches any subquery, and leaves the rest of stock's plan as it is.
 //! [`scans`] serves a scan with a qual `key = parameter`, and [`sublinks`] the subquery of an IN, ANY or ALL.
-//! That asks one of the [`indexes`] first, if it can. [`results`] serves a scalar subquery. [`arrays`] needs no node.
+//! That asks one of the [`indexes`] first, if it can. [`results`] serves a scalar subquery, and [`loops`] a join.
+//! [`arrays`] needs no node.
 //!
 //! | For `x IN (SELECT y ...)`, the SubPlan is shown | `x` is a value | `x` is NULL |
 //! |---|---|---|
@@ -14,6 +15,7 @@
 
 mod arrays;
 mod indexes;
+mod loops;
 mod results;
 mod scans;
 mod sublinks;
@@ -64,14 +66,17 @@ impl Operator for Lookup {
                     .for_each(|gather| editor.forgo_workers(gather));
             }
         }
-        for site in sites.nodes.iter().filter(|site| !site.loop_params.is_empty()) {
-            scans::serve(&mut editor, site, site.parent.map(|parent| sites.nodes[parent].plan));
-        }
-        sites.subplans().for_each(|(top, calls)| results::serve(&mut editor, top, calls));
+        sites
+            .nodes
+            .iter()
+            .filter(|site| !site.loop_params.is_empty())
+            .for_each(|site| scans::serve(&mut editor, sites, site));
+        sites.nodes.iter().rev().for_each(|site| _ = loops::serve(&mut editor, sites, site));
+        sites.subplans().for_each(|(top, calls)| results::serve(&mut editor, sites, top, calls));
         let has_lookups = editor.has_added_nodes();
         editor.finish();
         // A scan's quals may now be those of a lookup.
-        let sites = if has_lookups { &Sites::of(statement, sites.is_read_whole) } else { &*sites };
+        let sites = if has_lookups { &sites.again() } else { &*sites };
         let fixed_arrays = sites.fixed_arrays();
         let filters =
             sites.nodes.iter().filter(|site| !site.loop_params.is_empty() || arrays::filters_many_rows(site.plan));

@@ -4,7 +4,7 @@ use pgrx::pg_sys::{NodeTag, Plan, SubLinkType};
 
 use super::NAME;
 use crate::analysis::plans::{Conduct, conduct_of, reads_record};
-use crate::analysis::sites::Call;
+use crate::analysis::sites::{Call, Sites};
 use crate::analysis::tree;
 use crate::in_place::edit::Editor;
 use crate::pg::{Pg, globals, settings};
@@ -12,7 +12,7 @@ use crate::pg::{Pg, globals, settings};
 /// In multiples of `random_page_cost`. Beside a subquery that reads fewer pages, storing its result would show.
 const MIN_COST: f64 = 6.0;
 
-pub fn serve<'a>(editor: &mut Editor<'a>, top: Pg<'a, Plan>, calls: &[Call<'a>]) {
+pub fn serve<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, top: Pg<'a, Plan>, calls: &[Call<'a>]) {
     let subplan = calls[0].subplan;
     let reads_all = |plan: Pg<Plan>| matches!(plan.tag(), NodeTag::T_Agg | NodeTag::T_Sort);
     if subplan.subLinkType() == SubLinkType::EXPR_SUBLINK
@@ -20,6 +20,7 @@ pub fn serve<'a>(editor: &mut Editor<'a>, top: Pg<'a, Plan>, calls: &[Call<'a>])
         && (top.total_cost() >= MIN_COST * globals::random_page_cost() || settings::is_forced())
         && tree::plans_under([top]).into_iter().any(reads_all)
         && !reads_record(top)
+        && sites.is_stable(top)
         && conduct_of(editor.statement, top) <= Conduct::Fallible
     {
         editor.keep_results(NAME, subplan);

@@ -4,7 +4,7 @@ use pgrx::pg_sys::{self, Agg, CteScan, Node, NodeTag, OpExpr, Plan, SubPlan, Sub
 
 use super::{NAME, is_target, is_tiny, read_ahead};
 use crate::analysis::plans::{Conduct, conduct_of, conduct_of_expr, exprs_of, hides_rows, params_in, reads_record};
-use crate::analysis::sites::Site;
+use crate::analysis::sites::{Site, Sites};
 use crate::expr::equality::Equality;
 use crate::in_place::Key;
 use crate::in_place::edit::{Caution, Editor, KeyExprs};
@@ -18,7 +18,7 @@ fn may_serve(plan: Pg<Plan>) -> bool {
         && !is_tiny(plan)
 }
 
-pub fn serve<'a>(editor: &mut Editor<'a>, site: &Site<'a>, parent: Option<Pg<'a, Plan>>) {
+pub fn serve<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>) {
     let statement = editor.statement;
     // It may have become the child of a SubPlan's lookup.
     let Some(scan) = site.place.get().and_then(Pg::as_plan).filter(|&plan| may_serve(plan)) else { return };
@@ -48,6 +48,7 @@ pub fn serve<'a>(editor: &mut Editor<'a>, site: &Site<'a>, parent: Option<Pg<'a,
         || (source.is_some() && !scan.initPlan().is_empty())
         || is_target(statement, scan)
         || reads_record(scan)
+        || !sites.is_stable(scan)
         || quals.iter().any(|&qual| conduct(qual) > Conduct::Fallible)
     {
         return;
@@ -57,7 +58,7 @@ pub fn serve<'a>(editor: &mut Editor<'a>, site: &Site<'a>, parent: Option<Pg<'a,
     if below <= if scan.is::<CteScan>() { Conduct::Unknown } else { Conduct::Fallible } {
         let caution =
             Caution { read_ahead: read_ahead(below), key_can_fail: conduct(keys[0].stored) != Conduct::Infallible };
-        let read = parent.and_then(columns_read_by);
+        let read = site.parent.and_then(|parent| columns_read_by(sites.nodes[parent].plan));
         editor.serve_scan(
             NAME,
             site.place,

@@ -59,7 +59,7 @@ pub fn serve<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, top: Pg<'a, Plan>, 
         Keys::Equal(keys) => keys.iter().map(|key| key.equality.operator()).collect(),
         _ => Vec::new(),
     };
-    let probe = probe_for(statement, first, &comparison);
+    let probe = probe_for(statement, first, &comparison).filter(|_| sites.is_stable(top));
     let reading = (read_ahead(below), probe.as_ref());
     let passing = editor.serve_sublink(NAME, first, &comparison, &is_passed, (nulls_matter, null_decides), reading);
     for subplan in calls.iter().map(|call| call.subplan) {
@@ -75,8 +75,10 @@ pub fn serve<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, top: Pg<'a, Plan>, 
     if let (Some(probe), [call]) = (&probe, calls)
         && let site = &sites.nodes[call.site]
         && null_decides
+        && probe.scan.quals.is_empty()
         && below == Conduct::Infallible
         && TableScan::of(statement, site.plan).is_some()
+        && conduct_of(statement, site.plan) < Conduct::Volatile
         && site.loop_params.is_empty()
         && sites.is_in_main_plan(site)
         && !has_rechecks(statement)
@@ -145,6 +147,6 @@ fn compare<'a>(statement: Pg<'a, PlannedStmt>, subplan: Pg<'a, SubPlan>) -> Opti
     exec_param(stored.without_relabel())?;
     // `x > ALL (S)` fails first at the greatest value, and `x > ANY (S)` holds first at the least.
     let function = ordering::further_than(operation.opno(), (stored.result_type(), operation.inputcollid()), is_all)?;
-    let keys = Keys::Extreme { function, collation: operation.inputcollid() };
+    let keys = Keys::Extreme { function, kind: stored.result_type(), collation: operation.inputcollid() };
     Some(Comparison { keys, exprs: Vec::new(), keys_decide: true, key_can_fail: false })
 }

@@ -120,6 +120,7 @@ struct Progress {
     to_scan: Vec<Block>,
     /// Evicted partitions may be waiting to be joined.
     has_grace_work: bool,
+    came_late: bool,
     /// For the batches, from the start of the build.
     batches: Reservation,
 }
@@ -176,6 +177,11 @@ impl Join {
             }
             *stage = progress.after(env, std::mem::replace(stage, Stage::Done));
         }
+    }
+
+    /// Whether the last Probe phase had ended before this participant attached. It has then read none of its input.
+    pub fn came_late(&self) -> bool {
+        self.progress.came_late
     }
 
     /// Adds to the shared state, and returns, what has been counted since the last report.
@@ -322,7 +328,7 @@ impl Progress {
         self.take_part(env, FLUSH, |env| unsafe { assemble::contribute(env, &mut scatter) });
         let inputs = plan.spec.split.len();
         if self.phase >= Some(INDEX + inputs) {
-            self.has_grace_work = env.has_spilled();
+            (self.has_grace_work, self.came_late) = (env.has_spilled(), true);
             return self.drain(env);
         }
         self.to_scan = scatter.own_blocks(env);

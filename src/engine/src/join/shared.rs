@@ -93,6 +93,10 @@ impl SharedState {
         Stats(self.header().stats.each_ref().map(SharedWord::get))
     }
 
+    pub fn has_begun(&self) -> bool {
+        self.header().participants_attached.is_set()
+    }
+
     pub(crate) fn report(&self, stats: Stats) {
         for (cell, count) in self.header().stats.iter().zip(stats.0) {
             cell.add(count);

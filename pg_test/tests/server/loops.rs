@@ -1,0 +1,163 @@
+//! Nested loops that become hash joins while they run.
+
+use winnow_test::{Answer, PARALLEL, SERIAL, Server, Session};
+
+use crate::{server, wait_until, with_tables};
+
+const NODE: &str = "WinnowAdaptiveJoin";
+const ONLY_LOOPS: &str = "SET enable_hashjoin = off; SET enable_mergejoin = off; SET winnow.enable_hash_join = off;
+    SET winnow.enable_semi_join = off; SET join_collapse_limit = 1";
+
+fn with_indexes() -> (Server, Session) {
+    let (server, mut session) = with_tables();
+    session.run(ONLY_LOOPS).run("DELETE FROM a WHERE id > 1500; CREATE UNIQUE INDEX ON b (id); CREATE INDEX ON b (t)");
+    session.run("CREATE INDEX ON b (n, j)").run("VACUUM ANALYZE");
+    (server, session)
+}
+
+#[test]
+fn no_row_is_lost_or_repeated_wherever_the_switch_comes() {
+    let (_server, mut session) = with_indexes();
+    for query in [
+        "SELECT a.id, b.u FROM a JOIN b ON b.id = a.id * 12",
+        "SELECT a.id, b.id FROM a JOIN b ON b.t = a.t AND b.j > a.j",
+        "SELECT a.t, b.t FROM a LEFT JOIN b ON b.id = a.j AND b.j <> 2 WHERE b.t IS DISTINCT FROM a.t",
+        "SELECT a.id, b.v FROM a LEFT JOIN b ON b.n = a.n AND b.j = a.j",
+        "SELECT id FROM a WHERE EXISTS (SELECT FROM b WHERE b.t = a.t AND b.j <> a.j)",
+        "SELECT id FROM a WHERE NOT EXISTS (SELECT FROM b WHERE b.n = a.n)",
+    ] {
+        session.in_every_setting(|session, is_parallel, _| {
+            for rows in [0, 7, 300, 9999] {
+                let plan = session.run(&format!("SET winnow.switch_after = {rows}")).check(NODE, query);
+                if !is_parallel {
+                    assert_eq!(plan.node(NODE)["Switched"], rows < 1500, "{query}");
+                    assert_eq!(plan.count(NODE, "Rows Before Switch"), rows.min(1500), "{query}");
+                }
+            }
+        });
+    }
+}
+
+#[test]
+fn an_inner_side_with_no_parameter_is_hashed_by_the_join_filter() {
+    let (_server, mut session) = with_indexes();
+    session.run(SERIAL).run("DELETE FROM a WHERE id > 40; ANALYZE");
+    for query in [
+        "SELECT a.id, b.id FROM a LEFT JOIN b USING (u)",
+        "WITH w AS MATERIALIZED (SELECT k, max(t) AS t FROM b GROUP BY k) SELECT a.id, w.t FROM a LEFT JOIN w USING (k)",
+        "SELECT a.id, s.n FROM a LEFT JOIN (SELECT j, count(*) AS n FROM b GROUP BY j) s ON s.j = a.j AND s.n > a.id",
+    ] {
+        for rows in [1, 7] {
+            let plan = session.run(&format!("SET winnow.switch_after = {rows}")).check(NODE, query);
+            assert_eq!(plan.node(NODE)["Switched"], true, "{query}");
+        }
+    }
+}
+
+#[test]
+fn the_switch_follows_the_rows_that_come_and_not_the_estimate() {
+    let server = server("");
+    let mut session = server.connect();
+    session.run(SERIAL).run(
+        "CREATE TABLE f AS SELECT i AS id, 1 + i * 7 % 50000 AS k FROM generate_series(1, 150000) i;
+         CREATE TABLE d (id int PRIMARY KEY, v int); INSERT INTO d SELECT i, i % 9 FROM generate_series(1, 50000) i; ANALYZE",
+    );
+    for (rows, is_switched) in [(20, false), (150_000, true)] {
+        let query =
+            format!("SELECT count(*), sum(v) FROM f JOIN d ON d.id = k WHERE (f.id - 1) / {rows} = 0 AND k + 0 = k");
+        let plan = session.explain("auto", "ANALYZE", &query);
+        assert_eq!(plan.node(NODE)["Switched"], is_switched);
+        assert!(plan.count(NODE, "Rows Before Switch") <= 20);
+        assert_eq!(session.answer_in("auto", &query), session.answer_in("off", &query));
+        assert!(
+            session
+                .explain("auto", "COSTS", "SELECT * FROM d x JOIN d y ON y.id = x.v WHERE x.id = 5")
+                .names()
+                .is_empty()
+        );
+    }
+    let query = "SELECT count(*) FROM f JOIN d ON d.id = k WHERE f.id / 9 = 0 AND k + 0 = k";
+    assert!(session.run("SET winnow.enable_adaptive_join = off").explain("auto", "COSTS", query).names().is_empty());
+}
+
+#[test]
+fn workers_share_one_table() {
+    let (_server, mut session) = with_indexes();
+    session.run(PARALLEL).run("SET winnow.switch_after = 2");
+    let query = "SELECT count(*), sum(b.j) FROM a LEFT JOIN b ON b.id = a.id * 3";
+    for _ in 0..10 {
+        assert_eq!(session.check(&format!("Parallel {NODE}"), query).count(NODE, "Build Rows"), 16000);
+    }
+}
+
+#[test]
+fn an_order_that_the_plan_relies_on_is_kept() {
+    let (_server, mut session) = with_indexes();
+    session
+        .run(SERIAL)
+        .run("CREATE INDEX ON a (u); SET work_mem = '64kB'; SET winnow.switch_after = 3; SET enable_sort = off");
+    for query in [
+        "SELECT a.u, b.t FROM a LEFT JOIN b ON b.id = a.id ORDER BY a.u",
+        "SELECT string_agg(t, '') FROM (SELECT b.t FROM a LEFT JOIN b ON b.id = a.id ORDER BY a.u) s",
+        "SELECT a.u, b.t FROM a LEFT JOIN b ON b.u = a.u WHERE a.id < 99 ORDER BY a.u",
+    ] {
+        let stock = session.run("SET winnow.mode = off").rows(query);
+        assert_eq!(session.run("SET winnow.mode = force").rows(query), stock, "{query}");
+    }
+    session.check("WinnowLookup", "SELECT a.u, b.t FROM a LEFT JOIN b ON b.u = a.u WHERE a.id < 99 ORDER BY a.u");
+}
+
+#[test]
+fn cursors_rescans_and_writes_get_every_row_once() {
+    let (_server, mut session) = with_indexes();
+    session.run(SERIAL).run("SET winnow.switch_after = 5");
+    session.check(NODE, "UPDATE a SET j = b.j FROM b WHERE b.id = a.id * 2 RETURNING a.id, a.j");
+    session.check(NODE, "DELETE FROM a WHERE NOT EXISTS (SELECT FROM b WHERE b.t = a.t) RETURNING id");
+    session.check(NODE, "SELECT g, (SELECT sum(b.j + g) FROM a LEFT JOIN b USING (id)) FROM generate_series(1, 3) g");
+    let query = "SELECT a.id, b.t FROM a LEFT JOIN b USING (id)";
+    let mut stock = session.run("SET winnow.mode = off").rows(query);
+    session
+        .run("SET winnow.mode = force; SELECT winnow.reset_stats(); BEGIN")
+        .run(&format!("DECLARE c CURSOR FOR {query}"));
+    let mut ours: Vec<String> =
+        ["3", "4", "100", "ALL"].iter().flat_map(|count| session.rows(&format!("FETCH {count} c"))).collect();
+    stock.sort();
+    ours.sort();
+    assert_eq!(ours, stock);
+    assert_eq!(
+        session.run("COMMIT").value(&format!("SELECT rows FROM winnow.stats WHERE operator = '{NODE}'")),
+        "1500"
+    );
+}
+
+#[test]
+fn a_changed_row_is_rechecked_as_in_stock_after_the_switch() {
+    let (server, mut session) = with_indexes();
+    let statement = "UPDATE a SET t = b.t FROM b WHERE b.id = a.id * 2 RETURNING a.id, a.t";
+    session.run("SET winnow.switch_after = 5").check(NODE, statement);
+    let [stock, ours] = ["off", "force"].map(|mode| {
+        let mut changer = server.connect();
+        changer.run("BEGIN; UPDATE a SET id = id + 5000 * (id % 2) WHERE id % 100 < 2");
+        let answer = std::thread::scope(|scope| {
+            let waiting = scope.spawn(|| session.answer_in(mode, statement));
+            wait_until("the statement blocks", || {
+                changer.value("SELECT count(*) FROM pg_locks WHERE NOT granted") == "1"
+            });
+            changer.run("COMMIT");
+            waiting.join().expect("an answer")
+        });
+        changer.run("UPDATE a SET id = id % 5000 WHERE id > 5000");
+        answer
+    });
+    assert!(matches!(stock, Answer::Rows(_, 1485)) && ours == stock);
+}
+
+#[test]
+fn the_table_is_not_tested_with_a_condition_that_could_fail() {
+    let (_server, mut session) = with_indexes();
+    session
+        .run(SERIAL)
+        .run("UPDATE b SET t = CASE WHEN id <= 1500 THEN id::text ELSE 'bad' END; SET winnow.switch_after = 1");
+    let plan = session.check(NODE, "SELECT a.id, b.j FROM a LEFT JOIN b ON b.id = a.id AND b.t::int % 2 = 0");
+    assert_eq!(plan.node(NODE)["Switched"], true);
+}

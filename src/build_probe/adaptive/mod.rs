@@ -1,0 +1,231 @@
+//! The run state of an adaptive join.
+//!
+//! Outer rows wait in a [backlog](super::backlog). From there they are [fed](feed) to stock's Nested Loop in growing
+//! slices, and a [meter] counts its work. If the node is sure to be read to its end, the backlog grows until its rows
+//! would pay for a hash table, so that none of them is looped over first. After the switch, which comes between two
+//! slices, the backlog is the start of the hash join's probe side.
+//!
+//! In a parallel plan each participant decides for itself, and follows once another has begun the shared table.
+//! One that comes too late for that loops over the rest of its rows.
+
+mod feed;
+mod meter;
+
+use pgrx::pg_sys::{CustomScanState, PlanState};
+use winnow_engine::rows::Column;
+
+use super::{BuildProbe, Spec, Switching};
+use crate::analysis::sites::Stop;
+use crate::node::explain::Printer;
+use crate::node::statistics::{self, Counts};
+use crate::node::{Execution, Started};
+use crate::pg::{Pg, sys};
+use crate::runtime::Shared;
+use feed::StockLoop;
+use meter::Meter;
+
+/// If the parent may stop at any row, the node works ahead by at most this fraction of what it has done.
+const MODEST_SHARE: u64 = 8;
+/// The slices that show what a row costs, before the backlog is let grow.
+const TRIAL_SLICES: u32 = 2;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Loop,
+    Hash,
+    /// The loop again, with no switch to come.
+    Rest,
+}
+
+pub struct Adaptive<'e> {
+    node: Pg<'e, CustomScanState>,
+    switching: Switching,
+    join: BuildProbe<'e>,
+    stock: StockLoop<'e>,
+    meter: Meter<'e>,
+    /// The hashed input is the loop's own inner side.
+    shares_inner: bool,
+    phase: Phase,
+    /// In this scan.
+    slices: u32,
+    returned: u64,
+    /// Over all scans.
+    looped: u64,
+    switches: u64,
+    is_reported: bool,
+}
+
+impl<'e> Adaptive<'e> {
+    pub fn new(node: &Started<'e>, spec: Spec, switching: Switching) -> Self {
+        let children = node.state().custom_ps();
+        let (stock, table) = (children.first().expect("a loop"), children.get(1));
+        let [outer, inner]: [Pg<PlanState>; 2] =
+            [stock.lefttree(), stock.righttree()].map(|side| side.expect("an input"));
+        let join = BuildProbe::over(node, spec, &[outer, table.unwrap_or(inner)]);
+        let mut this = Self {
+            node: node.state(),
+            switching,
+            // SAFETY: `adapt_loop` made the loop's outputs and the scan tuple, and the join reads all that the loop does.
+            stock: unsafe { StockLoop::new(node, stock, join.inputs().probe_columns()) },
+            meter: Meter::new(stock, table, node.limits().budget_bytes),
+            join,
+            shares_inner: table.is_none(),
+            phase: Phase::Loop,
+            slices: 0,
+            returned: 0,
+            looped: 0,
+            switches: 0,
+            is_reported: true,
+        };
+        this.start_looping();
+        this
+    }
+
+    fn start_looping(&mut self) {
+        // EvalPlanQual has one row for each table.
+        self.phase = if self.node.state().es_epq_active().is_some() { Phase::Rest } else { Phase::Loop };
+        self.meter.reset();
+    }
+
+    /// Whether the parent is going to ask for all rows.
+    fn is_drained(&self) -> bool {
+        self.switching.stop == Stop::Never || (self.switching.stop == Stop::IfEmpty && self.returned > 0)
+    }
+
+    /// Makes sure that the backlog has a row, unless the outer side has ended, and decides whether to switch.
+    fn look_ahead(&mut self) -> bool {
+        let (is_drained, may_switch) = (self.is_drained(), self.phase == Phase::Loop);
+        let limit = if is_drained { usize::MAX } else { (self.meter.rows() / MODEST_SHARE + 1) as usize };
+        let is_measured = self.slices >= TRIAL_SLICES || self.meter.rows() >= 1 << TRIAL_SLICES;
+        loop {
+            let backlog = self.join.inputs().backlog();
+            if backlog.rows() > 0 {
+                let has_paid = match self.switching.after_rows {
+                    _ if !may_switch => return false,
+                    _ if self.join.is_under_way() => true,
+                    Some(rows) => self.meter.rows() >= rows.max(self.shares_inner.into()),
+                    None => self.meter.has_paid((is_drained && is_measured).then_some(backlog)),
+                };
+                if has_paid || !(is_drained && is_measured) || backlog.is_full() || self.switching.after_rows.is_some()
+                {
+                    return has_paid;
+                }
+            }
+            let meter = &mut self.meter;
+            if !self.join.inputs_mut().read_ahead(limit, |batch| if may_switch { meter.new_keys(batch) } else { 0 }) {
+                return false;
+            }
+        }
+    }
+
+    fn switch(&mut self) {
+        (self.phase, self.switches) = (Phase::Hash, self.switches + 1);
+        if self.shares_inner {
+            self.join.inputs_mut().restart(0);
+        }
+    }
+
+    fn feed_slice(&mut self, available: usize) {
+        let left =
+            self.switching.after_rows.map(|rows| rows.saturating_sub(self.meter.rows())).filter(|&left| left > 0);
+        self.stock.begin_slice(available.min(1 << self.slices.min(16)).min(left.unwrap_or(u64::MAX) as usize));
+        self.slices += 1;
+    }
+
+    /// The loop's next rows, which may be none at the end of a slice.
+    fn run_slice(&mut self) -> usize {
+        let limit = if self.is_drained() { usize::MAX } else { (self.returned / MODEST_SHARE + 1) as usize };
+        let (rows, first) = self.join.inputs().backlog().front().expect("the slice's rows");
+        // SAFETY: the backlog has the outer side's rows, and keeps the slice until it has ended.
+        let (len, ended) = unsafe { self.stock.read(rows, first, limit) };
+        if let Some(slice) = ended {
+            self.join.inputs_mut().skip_ahead(slice);
+            self.meter.note_slice(slice);
+            self.looped += slice as u64;
+        }
+        len
+    }
+
+    /// The hash join reports its own runs.
+    fn report(&mut self) {
+        if !std::mem::replace(&mut self.is_reported, true) {
+            let executions = u64::from(self.phase != Phase::Hash && !self.join.came_late());
+            statistics::add(self.node.plan().to(), Counts { executions, rows: self.returned, ..Counts::default() });
+        }
+        (self.slices, self.returned) = (0, 0);
+    }
+}
+
+// SAFETY: the loop's batch and the join's both have the returned columns, and last until the next call.
+unsafe impl<'e> Execution<'e> for Adaptive<'e> {
+    fn advance(&mut self) -> Option<usize> {
+        self.is_reported = false;
+        loop {
+            if self.phase == Phase::Hash {
+                match self.join.advance() {
+                    None if self.join.came_late() => self.phase = Phase::Rest,
+                    len => return len,
+                }
+            } else if self.stock.has_slice() {
+                let len = self.run_slice();
+                self.returned += len as u64;
+                if len > 0 {
+                    return Some(len);
+                }
+            } else if self.look_ahead() {
+                self.switch();
+            } else {
+                let (rows, first) = self.join.inputs().backlog().front()?;
+                self.feed_slice(rows.len - first);
+            }
+        }
+    }
+
+    fn column(&self, index: usize) -> &Column {
+        if self.phase == Phase::Hash { self.join.column(index) } else { self.stock.column(index) }
+    }
+
+    fn finish(&mut self, expects_rescan: bool) {
+        self.report();
+        self.join.finish(expects_rescan);
+    }
+
+    fn rescan(&mut self) {
+        self.report();
+        self.stock.forget_slice();
+        // SAFETY: the loop is our child. This tells its inputs which parameters have changed.
+        unsafe { sys::ExecReScan(self.stock.node()) };
+        let is_same_inner = self.join.build_is_unchanged();
+        self.join.rescan();
+        if !self.join.has_table() && (self.phase != Phase::Loop || !is_same_inner) {
+            self.start_looping();
+        }
+    }
+
+    fn end_run(&mut self) {
+        self.report();
+        self.join.end_run();
+    }
+
+    fn shared_words(&self, participants: usize) -> usize {
+        self.join.shared_words(participants)
+    }
+
+    unsafe fn share(&mut self, shared: Shared<'e>) {
+        // SAFETY: the caller vouches for it.
+        unsafe { self.join.share(shared) }
+    }
+
+    fn unshare(&mut self) {
+        self.report();
+        self.join.unshare();
+    }
+
+    fn explain(&mut self, printer: &Printer) {
+        printer.number(c"Rows Before Switch", None, self.looped);
+        printer.flag(c"Switched", self.switches > 0 || self.join.has_run());
+        if printer.shows(self.switches > 0 || self.join.has_run()) {
+            self.join.explain(printer);
+        }
+    }
+}
