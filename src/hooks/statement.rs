@@ -58,9 +58,10 @@ fn choose<'a>(query: Pg<'a, Query>, is_cursor: bool, caller: Caller, planner: Pl
     let Some(original) = original else { return plain };
     let is_too_cheap = cost(plain) < WORTH_REPLANNING * globals::cpu_operator_cost() && !settings::is_forced();
     let may_rewrite = may_rewrite && (!is_too_cheap || journal::is_kept());
-    if may_join_target && (may_rewrite || has_nodes) && foreign_write::is_in(plain) {
+    let must_replan = has_nodes || journal::is_kept();
+    if may_join_target && (may_rewrite || must_replan) && foreign_write::is_in(plain) {
         journal::note_subqueries(original, Reason::ForeignWrite);
-        return if has_nodes { plan_once(original, true, None, planner).statement } else { plain };
+        return if must_replan { plan_once(original, true, None, planner).statement } else { plain };
     }
     if !may_rewrite || (is_cursor && !is_aggregated(plain)) || is_opaque(plain) {
         return plain;

@@ -15,7 +15,7 @@ use crate::pg::Pg;
 
 /// In multiples of `cpu_tuple_cost`: a descent of the index, and each further row that is read from it.
 pub const PROBE_COST: f64 = 40.0;
-const ROW_COST: f64 = 4.0;
+const ROW_COST: f64 = 8.0;
 /// A window is read after this many values that each lie at most `MAX_STEP` above the one before.
 const MIN_STEPS: u32 = 4;
 const MAX_STEP: i64 = 4;

@@ -45,7 +45,7 @@ fn an_inner_side_with_no_parameter_is_hashed_by_the_join_filter() {
     for query in [
         "SELECT a.id, b.id FROM a LEFT JOIN b USING (u)",
         "WITH w AS MATERIALIZED (SELECT k, max(t) AS t FROM b GROUP BY k) SELECT a.id, w.t FROM a LEFT JOIN w USING (k)",
-        "SELECT a.id, s.n FROM a LEFT JOIN (SELECT j, count(*) AS n FROM b GROUP BY j) s ON s.j = a.j AND s.n > a.id",
+        "SELECT a.id, s.n FROM a LEFT JOIN (SELECT j, count(*) AS n FROM b GROUP BY j, id % 2) s ON s.j = a.j AND s.n > a.id",
     ] {
         for rows in [1, 7] {
             let plan = session.run(&format!("SET winnow.switch_after = {rows}")).check(NODE, query);

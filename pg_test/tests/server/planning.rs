@@ -144,26 +144,22 @@ fn small_joins_stay_with_stock() {
 }
 
 #[test]
-fn a_join_on_a_composite_foreign_key_is_not_taken_for_tiny() {
+fn an_underestimated_join_keeps_stocks_order() {
     let server = server("");
     let mut session = server.connect();
     session.run(
         "CREATE TABLE offers AS SELECT i / 4 AS part, i * 7 % 9001 AS seller FROM generate_series(1, 100000) i;
          CREATE TABLE sales AS SELECT part, seller FROM offers, generate_series(1, 3); ANALYZE",
     );
-    let query = "SELECT * FROM sales JOIN offers USING (part, seller)";
-    let estimate = |plan: winnow_test::Plan| plan.nodes()[0]["Plan Rows"].as_u64();
-    session.run(winnow_test::SERIAL);
-    assert!(estimate(session.explain("off", "COSTS", query)) < Some(1000));
-    assert_eq!(estimate(session.explain("force", "COSTS", query)), Some(100000));
-    // Here the keys of one side come from two tables.
-    session.run("CREATE TABLE sellers AS SELECT DISTINCT seller FROM offers; ANALYZE; SET join_collapse_limit = 1");
-    let query = "SELECT * FROM (sellers JOIN offers USING (seller)) JOIN sales USING (part, seller)";
-    assert!(estimate(session.explain("force", "COSTS", query)) > Some(50000));
-    let query = "SELECT * FROM (sales JOIN offers USING (part, seller)) JOIN sellers USING (seller)";
-    let reasons =
-        session.value(&format!("SELECT reason FROM winnow.explain('{query}') WHERE tables = 'sales, offers'"));
-    assert!(reasons.starts_with("the planner expects far too few rows"), "{reasons}");
+    session.run(winnow_test::SERIAL).run("CREATE TABLE sellers AS SELECT DISTINCT seller FROM offers; ANALYZE");
+    let query = "SELECT count(*) FROM sales JOIN offers USING (part, seller) JOIN sellers USING (seller)";
+    let [stock, ours] = ["off", "auto"].map(|mode| session.explain(mode, "COSTS", query));
+    let tables = |plan: &winnow_test::Plan| {
+        Vec::from_iter(plan.nodes().iter().map(|node| node["Relation Name"].clone()).filter(|name| name.is_string()))
+    };
+    assert_eq!(tables(&ours), tables(&stock));
+    assert!(ours.names().contains(&"WinnowHashJoin".into()));
+    assert_eq!(session.value(query), "300000");
 }
 
 #[test]

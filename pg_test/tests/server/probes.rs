@@ -108,7 +108,7 @@ fn a_probe_that_costs_as_much_as_the_table_is_given_up() {
 #[test]
 fn a_null_does_not_keep_a_volatile_filter_from_running() {
     let (_server, mut session) = with_tables();
-    session.run("CREATE INDEX ON s (i); ANALYZE; CREATE SEQUENCE q; SET winnow.mode = force");
+    session.run("CREATE INDEX ON s (i); ANALYZE; CREATE SEQUENCE q; SET work_mem = '64kB'; SET winnow.mode = force");
     session.run("SELECT FROM t WHERE nextval('q') > 0 AND i NOT IN (SELECT i FROM s)");
     assert_eq!(session.value("SELECT currval('q')"), "301");
 }

@@ -55,7 +55,7 @@ fn each_subquery_join_and_set_operation_has_one_row() {
 fn costs_are_given_for_both_plans() {
     let (_server, mut session) = with_more_tables();
     for (query, start) in [
-        ("SELECT FROM tiny x JOIN tiny y USING (k)", "join|x, y|cost: "),
+        ("SELECT FROM tiny x WHERE k IN (SELECT k FROM tiny y)", "semi join|x, y|cost: "),
         ("SELECT FROM tiny x WHERE k NOT IN (SELECT k FROM tiny y)", "IN subquery|y|cost: "),
         ("SELECT k FROM tiny x EXCEPT SELECT k FROM tiny y", "EXCEPT|x, y|cost: "),
     ] {
@@ -93,6 +93,7 @@ fn each_obstacle_is_named() {
         ("SELECT FROM tiny x WHERE m NOT IN (SELECT m FROM tiny y)", "IN subquery|y|unhashable"),
         ("SELECT FROM tiny x JOIN tiny y USING (m)", "join|x, y|unhashable"),
         ("SELECT m FROM tiny x INTERSECT SELECT m FROM tiny y", "INTERSECT|x, y|unhashable"),
+        ("SELECT FROM tiny x JOIN tiny y USING (k)", "join|x, y|stock's join is small"),
         ("SELECT FROM a JOIN b ON a.k < b.k", "join|a, b|no equality"),
         ("SELECT FROM a WHERE k NOT IN (SELECT k FROM b WHERE random() < 2)", "IN subquery|b|volatile function"),
         ("SELECT FROM a WHERE random() < 2 AND k NOT IN (SELECT k FROM b)", "IN subquery|b|volatile function"),
@@ -115,6 +116,8 @@ fn each_obstacle_is_named() {
         assert_gives(&mut session, query, start);
     }
 
+    // A Hash Join would be replaced in the finished plan.
+    session.run("SET enable_hashjoin = off");
     let is_gated = session.value("SELECT current_setting('server_version_num')::int < 170000") == "t";
     let outcome = if is_gated { "a condition with no columns" } else { "WinnowHashJoin" };
     assert_gives(
@@ -129,7 +132,7 @@ fn each_obstacle_is_named() {
         );
         let merge = "MERGE INTO shown USING b ON shown.k = b.k WHEN NOT MATCHED THEN INSERT VALUES (b.id)";
         assert_gives(&mut session, merge, "join|b, a|limit: MERGE");
-        session.run("CREATE INDEX ON b (k); SET work_mem = '64kB'");
+        session.run("RESET enable_hashjoin; CREATE INDEX ON b (k); SET work_mem = '64kB'");
         assert_gives(
             &mut session,
             "SELECT FROM tiny WHERE id = 0 OR EXISTS (SELECT FROM b WHERE b.k = tiny.k)",
