@@ -29,7 +29,10 @@ pub fn may_be_sorted<'a>(statement: Pg<'a, PlannedStmt>, top: Pg<'a, Plan>) -> b
         match plan.tag() {
             T_SeqScan | T_BitmapHeapScan | T_Gather => {}
             T_Agg if plan.to::<Agg>().aggstrategy() != AggStrategy::AGG_SORTED => {}
-            T_CustomScan if tree::is_ours(plan.to::<CustomScan>()) => {}
+            T_CustomScan if tree::drives_loop(plan.to()) => {
+                pending.extend(plan.to::<CustomScan>().custom_plans().first())
+            }
+            T_CustomScan if tree::is_ours(plan.to()) => {}
             T_NestLoop | T_HashJoin | T_Material | T_Result => pending.extend(plan.lefttree()),
             T_SubqueryScan => pending.push(plan.to::<SubqueryScan>().subplan()),
             T_CteScan => pending.extend(statement.subplans().numbered(plan.to::<CteScan>().ctePlanId())),

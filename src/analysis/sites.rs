@@ -3,8 +3,8 @@
 use std::cell::OnceCell;
 
 use pgrx::pg_sys::{
-    self, Agg, AggStrategy, BoolExpr, CustomScan, NestLoop, NodeTag, Plan, PlannedStmt, RecursiveUnion, SubLinkType,
-    SubPlan,
+    self, Agg, AggStrategy, BoolExpr, CteScan, CustomScan, NestLoop, NodeTag, Plan, PlannedStmt, RecursiveUnion,
+    SubLinkType, SubPlan,
 };
 use serde::{Deserialize, Serialize};
 
@@ -98,6 +98,9 @@ pub struct Sites<'a> {
     calls: Vec<Call<'a>>,
     /// The places of the subplans that have no site yet.
     unseen: Vec<Option<Slot<'a>>>,
+    /// The WITH queries among those whose owner has been met. Each waits for the scans that read it.
+    ctes: Vec<(i32, Site<'a>)>,
+    has_foreign_node: bool,
     changes_settings: OnceCell<bool>,
 }
 
@@ -111,13 +114,15 @@ impl<'a> Sites<'a> {
             nodes: Vec::new(),
             calls: Vec::new(),
             unseen,
+            ctes: Vec::new(),
+            has_foreign_node: false,
             changes_settings: OnceCell::new(),
         };
         let stop = if caller.is_read_whole { Stop::Never } else { Stop::Early };
         let demand = Demand { stop, is_whole: caller.is_read_whole, is_rerun: false, scale: 1.0 };
         this.add(statement.top_slot(), None, Vec::new(), demand);
         let mut index = 0;
-        while let Some(Site { plan, loop_params, demand, .. }) = this.nodes.get(index).cloned() {
+        while let Some(Site { plan, loop_params, demand, .. }) = this.site_at(index) {
             let trees = if this.unseen.is_empty() { Vec::new() } else { exprs_of(plan).0 };
             let first = this.calls.len();
             this.calls
@@ -131,13 +136,18 @@ impl<'a> Sites<'a> {
                 };
                 let is_rerun = place.get().and_then(Pg::as_plan).is_some_and(|top| !top.extParam().is_empty());
                 let stop = match subplan.subLinkType() {
-                    SubLinkType::CTE_SUBLINK => below(plan, false, demand).stop.max(Stop::IfEmpty),
                     SubLinkType::EXPR_SUBLINK | SubLinkType::ARRAY_SUBLINK => Stop::Never,
                     _ if subplan.useHashTable() => Stop::Never,
                     _ => Stop::Early,
                 };
                 let own = Demand { stop, is_whole, is_rerun, scale: if is_rerun { times } else { 1.0 } };
-                this.add(place, None, [&loop_params[..], &subplan.parParam()].concat(), own);
+                let loop_params = [&loop_params[..], &subplan.parParam()].concat();
+                match place.get().and_then(Pg::as_plan).filter(|_| subplan.subLinkType() == SubLinkType::CTE_SUBLINK) {
+                    Some(plan) => this
+                        .ctes
+                        .push((subplan.plan_id(), Site { place, plan, parent: None, loop_params, demand: own })),
+                    None => this.add(place, None, loop_params, own),
+                }
             }
             for (position, child) in tree::child_slots(plan).into_iter().enumerate() {
                 let own = plan
@@ -155,11 +165,26 @@ impl<'a> Sites<'a> {
         this
     }
 
+    /// Once the other sites are done, adds the last WITH query. That is read as far as the least eager of its scans reads.
+    fn site_at(&mut self, index: usize) -> Option<Site<'a>> {
+        while index == self.nodes.len() {
+            let last = (0..self.ctes.len()).max_by_key(|&position| self.ctes[position].0)?;
+            let (id, Site { place, loop_params, demand, .. }) = self.ctes.swap_remove(last);
+            let scans =
+                self.nodes.iter().filter(|site| site.plan.cast::<CteScan>().is_some_and(|scan| scan.ctePlanId() == id));
+            let stop =
+                scans.map(|scan| scan.demand.stop).max().filter(|_| !self.has_foreign_node).unwrap_or(Stop::Early);
+            self.add(place, None, loop_params, Demand { stop, ..demand });
+        }
+        Some(self.nodes[index].clone())
+    }
+
     fn add(&mut self, place: Slot<'a>, parent: Option<usize>, loop_params: Vec<i32>, demand: Demand) {
         let Some(plan) = place.get().and_then(Pg::as_plan) else { return };
         if plan.cast::<CustomScan>().is_none_or(tree::is_ours) {
             return self.nodes.push(Site { place, plan, parent, loop_params, demand });
         }
+        self.has_foreign_node = true;
         let init_plans = tree::plans_under([plan]).into_iter().flat_map(|below| below.initPlan().iter());
         for cte in init_plans.filter(|subplan| subplan.subLinkType() == SubLinkType::CTE_SUBLINK) {
             if let Some(place) = self.unseen[cte.plan_id() as usize - 1].take() {

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use winnow_engine::hash::RuntimeFilter;
 use winnow_engine::rows::{Batch, Column};
 
 use crate::expr::datum::Arena;
@@ -9,6 +10,7 @@ use crate::scan::Wanted;
 
 /// What a batch takes for each value, apart from what it points to.
 const VALUE_BYTES: usize = 13;
+const BITS_FOR_A_KEY: usize = 16;
 
 #[derive(Default)]
 pub struct Chunk {
@@ -81,12 +83,54 @@ impl Backlog {
         self.chunks.push_back(chunk);
     }
 
+    /// A filter for the first of these columns, which passes the values of the backlog's second.
+    pub fn key_bits(&self, [column, own]: [usize; 2]) -> KeyBits {
+        let mut keys = KeyBits { column, words: vec![0; (self.rows * BITS_FOR_A_KEY).div_ceil(64).max(1)] };
+        for batch in self.chunks.iter().map(|chunk| &chunk.batch) {
+            for &key in &batch.columns[own].words[..batch.len] {
+                let (word, bits) = keys.place(key);
+                keys.words[word] |= bits;
+            }
+        }
+        keys
+    }
+
     /// Drops some rows of the first chunk.
     pub fn skip(&mut self, rows: usize) {
         (self.skipped, self.rows) = (self.skipped + rows, self.rows - rows);
         if let Some(chunk) = self.chunks.pop_front_if(|chunk| self.skipped == chunk.batch.len) {
             (self.skipped, self.bytes, self.new_keys) = (0, self.bytes - chunk.bytes, self.new_keys - chunk.new_keys);
             self.spare = chunk;
+        }
+    }
+}
+
+/// A Bloom filter with two bits for each integer.
+pub struct KeyBits {
+    column: usize,
+    words: Vec<u64>,
+}
+
+impl KeyBits {
+    fn place(&self, key: u64) -> (usize, u64) {
+        let hash = (key ^ key >> 32).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        ((((hash >> 32) * self.words.len() as u64) >> 32) as usize, 1 << (hash >> 20 & 63) | 1 << (hash >> 26 & 63))
+    }
+}
+
+impl RuntimeFilter for KeyBits {
+    fn column(&self) -> usize {
+        self.column
+    }
+
+    fn wants(&mut self, _rows: usize) -> bool {
+        true
+    }
+
+    fn apply(&mut self, keys: &[u64], needed: &mut [bool]) {
+        for (&key, needed) in keys.iter().zip(needed) {
+            let (word, bits) = self.place(key);
+            *needed = self.words[word] & bits == bits;
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The run state of a build-and-probe node.
 
 use pgrx::pg_sys::{CustomScan, CustomScanState, NodeTag, PlanState};
-use winnow_engine::join::{self as engine, Join, Plan, SharedState, Tuning};
+use winnow_engine::join::{self as engine, Join, Keep, Kind, Plan, SharedState, Side, Tuning};
 use winnow_engine::rows::Column;
 use winnow_engine::runtime::{Counter, Stats};
 
@@ -16,6 +16,7 @@ use crate::node::{Execution, Started};
 use crate::pg::Pg;
 use crate::pg::walk::any_node;
 use crate::runtime::{Host, Limits, Shared};
+use crate::scan::filters::Filter;
 
 /// A child starts at once if at most this share of its cost comes before its first row.
 const PROMPT_START: f64 = 0.01;
@@ -61,6 +62,7 @@ fn compile(
         is_drained: calls_of(scan).next().is_some(),
         probe_starts_at_once: probe.startup_cost() <= PROMPT_START * probe.total_cost(),
         may_peek: spec.may_start_with_probe,
+        keeps_order: spec.switching.is_some_and(|switching| switching.keeps_order),
         probe_is_smaller: spec.smaller_child.is_some(),
     };
     Plan::new(engine_spec.clone(), tuning)
@@ -136,6 +138,32 @@ impl<'e> BuildProbe<'e> {
         statistics::add(self.node.plan().to(), counts);
     }
 
+    /// Those of a parent's filters that can test the rows of each side. A row that is dropped must take only its own
+    /// outputs with it.
+    pub(super) fn filters_by_side<'f>(&self, filters: &'f mut [Filter]) -> [Vec<Filter<'f>>; 2] {
+        let kind = self.spec.kind;
+        let may_thin = [kind == Kind::Inner && self.may_thin_table(), kind.keeps(Side::Build) == Keep::None];
+        let mut sides = [Vec::new(), Vec::new()];
+        for filter in filters {
+            if let Some((side, column)) =
+                self.returned.origin(filter.column).filter(|&(side, _)| may_thin[side as usize])
+            {
+                sides[side as usize].push(Filter { column, test: filter.test });
+            }
+        }
+        sides
+    }
+
+    /// A rescan cannot use a table that lacks rows, so only the first is built that way.
+    fn may_thin_table(&self) -> bool {
+        !self.has_run()
+    }
+
+    /// Whether the table needs only the keys of the backlog, since that has all probe rows.
+    pub(super) fn needs_few_keys(&self) -> bool {
+        self.may_thin_table() && self.builders() == 1 && self.inputs.has_all_keys()
+    }
+
     pub(super) fn inputs(&self) -> &Inputs<'e> {
         &self.inputs
     }
@@ -149,9 +177,13 @@ impl<'e> BuildProbe<'e> {
         self.shared.is_some_and(|shared| self.shared_state(shared).has_begun())
     }
 
-    /// Whether the others had ended the run before this participant came, so that it has read no probe row.
-    pub(super) fn came_late(&self) -> bool {
-        self.run.as_ref().is_some_and(|run| run.join.came_late())
+    pub(super) fn builders(&self) -> usize {
+        self.shared.filter(|shared| shared.has_others()).map_or(1, |shared| shared.participants())
+    }
+
+    /// Whether the run has ended with this participant's probe rows still to be joined.
+    pub(super) fn has_left_probe_side(&self) -> bool {
+        self.run.as_ref().is_some_and(|run| run.join.has_left_probe_side())
     }
 
     pub(super) fn has_table(&self) -> bool {
@@ -164,7 +196,9 @@ impl<'e> BuildProbe<'e> {
     }
 
     pub(super) fn build_is_unchanged(&self) -> bool {
-        if self.node.plan().parallel_aware() || (self.build_keys_have_params && !self.node.changed_params().is_empty())
+        if self.node.plan().parallel_aware()
+            || (self.has_table() && self.inputs.is_thinned())
+            || (self.build_keys_have_params && !self.node.changed_params().is_empty())
         {
             return false;
         }
@@ -178,11 +212,17 @@ impl<'e> BuildProbe<'e> {
 // SAFETY: `Returned` gives the engine's output, which lasts until the join is next called, as `Layout` describes it.
 unsafe impl<'e> Execution<'e> for BuildProbe<'e> {
     fn advance(&mut self) -> Option<usize> {
+        self.advance_filtered(&mut [])
+    }
+
+    fn advance_filtered(&mut self, filters: &mut [Filter]) -> Option<usize> {
+        let filters = self.filters_by_side(filters);
         if self.run.is_none() {
+            self.inputs.begin_table(self.needs_few_keys());
             self.run = Some(self.start_run());
         }
         let Run { join, host, .. } = self.run.as_deref_mut()?;
-        let output = join.advance(&self.plan, host, &mut self.inputs).then(|| join.output())?;
+        let output = join.advance(&self.plan, host, &mut self.inputs.filtered_by(filters)).then(|| join.output())?;
         // SAFETY: the output is that of the plan that was compiled from the same layout.
         unsafe { self.returned.load(output) };
         Some(output.len)
@@ -204,7 +244,9 @@ unsafe impl<'e> Execution<'e> for BuildProbe<'e> {
     fn rescan(&mut self) {
         let keeps_table = self.run.is_some()
             && self.build_is_unchanged()
-            && self.run.as_mut().is_some_and(|run| run.join.rewind(&self.plan, &mut run.host, &mut self.inputs));
+            && self.run.as_mut().is_some_and(|run| {
+                run.join.rewind(&self.plan, &mut run.host, &mut self.inputs.filtered_by(Default::default()))
+            });
         if !keeps_table {
             self.end_run();
         }

@@ -8,7 +8,7 @@ use winnow_engine::join::{self as engine, Output, Plan};
 use winnow_engine::rows::{Batch, Column};
 
 use super::Spec;
-use super::backlog::Backlog;
+use super::backlog::{Backlog, KeyBits};
 use super::confirm::Confirmation;
 use super::layout::Layout;
 use crate::analysis::hazards::ReadAhead;
@@ -19,6 +19,7 @@ use crate::node::{Started, open_own};
 use crate::pg::error::guard;
 use crate::pg::executor::{reset, scan_contexts};
 use crate::pg::{Pg, sys};
+use crate::scan::filters::{Filter, renamed};
 use crate::scan::{self, Access, Sink, Source, Wanted};
 
 /// With modest read-ahead, a batch is at most this fraction of the rows read before it.
@@ -55,6 +56,12 @@ pub struct Inputs<'e> {
     has_hidden_rows: bool,
     /// The start of the first probe input.
     backlog: Backlog,
+    /// For the build and the probe side, the columns of a key that is an integer as it stands.
+    integer_key: Option<[usize; 2]>,
+    /// The keys of the backlog, if the table needs no others.
+    probe_keys: Option<KeyBits>,
+    /// A filter has left rows out of the table.
+    is_thinned: bool,
 }
 
 impl<'e> Inputs<'e> {
@@ -94,6 +101,9 @@ impl<'e> Inputs<'e> {
             batch_size: BatchSize::default(),
             has_hidden_rows: hides_rows(estate.es_plannedstmt()),
             backlog: Backlog::new(spec.backlog_bytes(node.limits().budget_bytes)),
+            integer_key: layout.integer_key(),
+            probe_keys: None,
+            is_thinned: false,
         };
         this.fit_to(plan);
         this
@@ -110,6 +120,7 @@ impl<'e> Inputs<'e> {
     /// For use when no run is going on.
     pub fn free_buffers(&mut self) {
         self.backlog.clear();
+        self.probe_keys = None;
         for side in &mut self.sides {
             (side.arena, side.key_arena) = Default::default();
             // SAFETY: the context holds only what belongs to the last batch.
@@ -145,9 +156,23 @@ impl<'e> Inputs<'e> {
         &self.backlog
     }
 
+    /// Whether the backlog has all the probe rows that are left, and their keys can filter the build side.
+    pub fn has_all_keys(&self) -> bool {
+        self.inputs[1].is_exhausted && self.backlog.rows() > 0 && self.integer_key.is_some()
+    }
+
+    pub fn begin_table(&mut self, needs_few_keys: bool) {
+        self.probe_keys = self.integer_key.filter(|_| needs_few_keys).map(|columns| self.backlog.key_bits(columns));
+        self.is_thinned = false;
+    }
+
+    pub fn is_thinned(&self) -> bool {
+        self.is_thinned
+    }
+
     /// Adds up to `limit` probe rows to the backlog, with a count of their new keys. False at the input's end.
     /// It is for use while the engine holds no probe batch.
-    pub fn read_ahead(&mut self, limit: usize, new_keys: impl FnOnce(&Batch) -> usize) -> bool {
+    pub fn read_ahead(&mut self, limit: usize, filters: &mut [Filter], new_keys: impl FnOnce(&Batch) -> usize) -> bool {
         let (side, input) = (&mut self.sides[1], &mut self.inputs[1]);
         if input.is_exhausted {
             return false;
@@ -157,9 +182,10 @@ impl<'e> Inputs<'e> {
         // SAFETY: the values of earlier chunks are in their own arenas.
         guard(|guard| unsafe { reset(guard, side.context) });
         let mut sink = Sink::new(&mut chunk.batch, &mut chunk.arena, side.context, (limit, self.batch_size.bytes));
-        sink.is_eager = input.read_ahead != ReadAhead::Freely;
+        (sink.is_eager, sink.has_hidden_rows) = (input.read_ahead != ReadAhead::Freely, self.has_hidden_rows);
+        sink.filters = renamed(filters, Some);
         let has_rows = input.fill(&mut sink);
-        if has_rows {
+        if chunk.batch.len > 0 {
             let new_keys = new_keys(&chunk.batch);
             self.backlog.push(chunk, new_keys);
         }
@@ -183,9 +209,50 @@ impl Input<'_> {
     }
 }
 
+/// The inputs for one call of the engine, with the filters that the joins above have for each side.
+pub struct Filtered<'i, 'e, 'f> {
+    inputs: &'i mut Inputs<'e>,
+    filters: [Vec<Filter<'f>>; 2],
+}
+
 // SAFETY: a batch's values are in the side's arenas and context, which are reset only when that side is next read.
-unsafe impl engine::Inputs for Inputs<'_> {
-    fn read(&mut self, input: usize, batch: &mut Batch, limit: usize, filter: Option<&mut dyn RuntimeFilter>) -> bool {
+unsafe impl engine::Inputs for Filtered<'_, '_, '_> {
+    fn read(&mut self, input: usize, batch: &mut Batch, limit: usize, own: Option<&mut dyn RuntimeFilter>) -> bool {
+        // The first probe row may be read only to see whether there is one.
+        let takes_others = input == 0 || self.inputs.inputs[input].rows_read > 0;
+        let mut filters = renamed(&mut self.filters[input.min(1)], |column| takes_others.then_some(column));
+        filters.extend(own.map(|test| Filter { column: test.column(), test }));
+        self.inputs.read(input, batch, limit, filters)
+    }
+
+    unsafe fn compute_keys(&mut self, input: usize, batch: &mut Batch) {
+        let Inputs { sides, expr_context, batch_size, .. } = self.inputs;
+        let side = &mut sides[input.min(1)];
+        if side.keys.is_trivial() {
+            return;
+        }
+        let read = batch.len;
+        // SAFETY: the batch has just been read from this side, and the context has our slot.
+        unsafe { side.keys.compute(batch, side.context, *expr_context, &mut side.key_arena, *batch_size) };
+        side.postponed = batch.len..read;
+    }
+
+    unsafe fn confirm(&mut self, pairs: &Output, matches: &mut [bool]) {
+        // SAFETY: the pairs are the engine's, and the context has our slot.
+        unsafe { self.inputs.confirmation.apply(pairs, matches, self.inputs.expr_context) };
+    }
+}
+
+impl<'e> Inputs<'e> {
+    pub fn filtered_by<'f>(&mut self, filters: [Vec<Filter<'f>>; 2]) -> Filtered<'_, 'e, 'f> {
+        Filtered { inputs: self, filters }
+    }
+
+    fn read<'b>(&'b mut self, input: usize, batch: &'b mut Batch, limit: usize, mut filters: Vec<Filter<'b>>) -> bool {
+        let is_build = input == 0;
+        filters
+            .extend(self.probe_keys.as_mut().filter(|_| is_build).map(|test| Filter { column: test.column(), test }));
+        self.is_thinned |= is_build && !filters.is_empty();
         let waiting = self.backlog.front().filter(|_| input == 1);
         let (side, input) = (&mut self.sides[input.min(1)], &mut self.inputs[input]);
         side.key_arena.reset();
@@ -212,30 +279,24 @@ unsafe impl engine::Inputs for Inputs<'_> {
         };
         let mut sink = Sink {
             is_eager: input.read_ahead != ReadAhead::Freely,
-            filter: filter.map(|filter| filter as _),
+            filters,
+            is_probe_side: !is_build,
             has_hidden_rows: self.has_hidden_rows,
             ..Sink::new(batch, &mut side.arena, side.context, (limit.min(allowed), self.batch_size.bytes))
         };
-        let Some((rows, first)) = waiting else { return input.fill(&mut sink) };
+        let Some((rows, first)) = waiting else {
+            // A batch of the build side has a row.
+            while input.fill(&mut sink) {
+                if !is_build || sink.batch.len > 0 {
+                    return true;
+                }
+                sink.rejected = 0;
+            }
+            return false;
+        };
         // SAFETY: the backlog has the same columns, and holds their values.
         let taken = unsafe { sink.copy(&side.wanted, |column| &rows.columns[column.target], first..rows.len) };
         self.backlog.skip(taken);
         true
-    }
-
-    unsafe fn compute_keys(&mut self, input: usize, batch: &mut Batch) {
-        let side = &mut self.sides[input.min(1)];
-        if side.keys.is_trivial() {
-            return;
-        }
-        let read = batch.len;
-        // SAFETY: the batch has just been read from this side, and the context has our slot.
-        unsafe { side.keys.compute(batch, side.context, self.expr_context, &mut side.key_arena, self.batch_size) };
-        side.postponed = batch.len..read;
-    }
-
-    unsafe fn confirm(&mut self, pairs: &Output, matches: &mut [bool]) {
-        // SAFETY: the pairs are the engine's, and the context has our slot.
-        unsafe { self.confirmation.apply(pairs, matches, self.expr_context) };
     }
 }

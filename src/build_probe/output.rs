@@ -66,6 +66,14 @@ impl Returned {
         }
     }
 
+    /// The side and the column that a returned one is.
+    pub fn origin(&self, index: usize) -> Option<(Side, usize)> {
+        match self.columns[index].0 {
+            Origin::Column(side, column) => Some((side, column)),
+            _ => None,
+        }
+    }
+
     /// `output` is the one that was last loaded.
     pub fn column<'c>(&'c self, index: usize, output: &'c Output) -> &'c Column {
         match self.columns[index] {

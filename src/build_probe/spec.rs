@@ -22,6 +22,9 @@ pub struct KeySpec {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Switching {
     pub stop: Stop,
+    /// The participants of a parallel plan share out the outer rows.
+    pub is_partial: bool,
+    pub keeps_order: bool,
     /// The outer rows after which it does, whatever they have cost.
     pub after_rows: Option<u64>,
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::arrays;
 use super::edit::{Editor, Lifted, entries, in_scan_tuple, names_of, reference};
 use crate::analysis::plans::below_material;
-use crate::pg::walk::substitute;
+use crate::pg::walk::{any_node, substitute};
 use crate::pg::{List, Pg, Slot, Tree};
 
 /// What a filter compares with.
@@ -18,6 +18,24 @@ pub enum Inner<'a> {
     Subquery(Pg<'a, SubPlan>, List<'a, Node>),
     /// It reads no column.
     Array(Pg<'a, Node>),
+}
+
+/// Gives a Hash Join's outer scan a copy of a Join Filter, if that reads only its plain columns and the join drops the
+/// rows that fail it. The join rescans that scan whenever it is rescanned itself.
+pub fn copy_to_outer_scan<'a>(join: Pg<'a, HashJoin>, qual: Pg<'a, Node>) {
+    let scan = join.lefttree().expect("an input");
+    let column = |node: Pg<'a, Node>| {
+        let var = node.cast::<Var>().filter(|var| var.varno() == pg_sys::OUTER_VAR)?;
+        Some(scan.targetlist().numbered(var.varattno())?.expr()).filter(|output| output.is::<Var>())
+    };
+    let is_inner = matches!(join.jointype(), pg_sys::JoinType::JOIN_INNER | pg_sys::JoinType::JOIN_SEMI);
+    if is_inner && scan.as_scan().is_some() && !any_node(qual, |node| node.is::<Var>() && column(node).is_none()) {
+        // SAFETY: each column is replaced by what the scan returns for it.
+        unsafe {
+            let copy = substitute(qual, |node| column(node).map(Pg::deep_copy));
+            set!(scan, qual: List::from_iter(scan.qual().iter().chain(copy)).raw());
+        }
+    }
 }
 
 impl<'a> Editor<'a> {

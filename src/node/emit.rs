@@ -91,6 +91,11 @@ impl<'e> Emitter<'e> {
         self.is_direct
     }
 
+    /// For a direct emitter, the index among the returned columns of one in the target list.
+    pub fn source_of(&self, output: usize) -> usize {
+        self.targets[output].1
+    }
+
     pub fn has_rows(&self) -> bool {
         self.next < self.len
     }
@@ -199,7 +204,7 @@ impl<'e> Emitter<'e> {
     pub unsafe fn hand_over(&mut self, wanted: &[Wanted], sink: &mut Sink) {
         // SAFETY: see `next`. The caller vouches for the types.
         unsafe {
-            let source = |column: &Wanted| &*self.sources[self.targets[column.source].1].current;
+            let source = |column: &Wanted| &*self.sources[self.source_of(column.source)].current;
             self.next += sink.copy(wanted, source, self.next..self.len);
         }
     }

@@ -22,6 +22,7 @@ use winnow_engine::rows::Column;
 use crate::analysis::sites::Sites;
 use crate::pg::{PathSite, Pg};
 use crate::runtime::{Limits, Shared};
+use crate::scan::filters::Filter;
 use explain::Printer;
 use path::Offers;
 use plan::NewPlan;
@@ -78,11 +79,16 @@ impl<'e> Started<'e> {
 /// The run state of one node. It is dropped with the query's memory context, so its destructor must not call the server.
 ///
 /// # Safety
-/// After [`Execution::advance`], each column must hold that many values of the scan tuple's type at its position.
+/// After either form of [`Execution::advance`], each column must hold that many values of the scan tuple's type at its position.
 /// The columns and their values must stay where they are until a method other than `explain` takes `&mut self`.
 pub unsafe trait Execution<'e> {
     /// Makes the next batch, and returns its number of rows. `None` at the end.
     fn advance(&mut self) -> Option<usize>;
+
+    /// The same, but it may leave out rows that a filter rejects. Those name their columns as [`Execution::column`] does.
+    fn advance_filtered(&mut self, _filters: &mut [Filter]) -> Option<usize> {
+        self.advance()
+    }
 
     /// The current batch's values of the column with this index in [`Started::returned`].
     fn column(&self, index: usize) -> &Column;

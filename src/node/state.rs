@@ -8,6 +8,7 @@ use super::{Execution, Operator, Started, callbacks, registry};
 use crate::expr::aggregate::calls_of;
 use crate::pg::{Pg, sys};
 use crate::runtime::{Limits, Shared};
+use crate::scan::filters::{Filter, renamed};
 use crate::scan::{BatchSource, Sink, Source, Wanted};
 
 pub struct State<'e> {
@@ -51,11 +52,11 @@ impl<'e> State<'e> {
     }
 
     /// Loads the emitter with more rows. False at the end.
-    fn advance(&mut self) -> bool {
+    fn advance(&mut self, filters: &mut [Filter]) -> bool {
         if self.is_finished {
             return false;
         }
-        let Some(len) = self.execution().advance() else {
+        let Some(len) = self.execution().advance_filtered(filters) else {
             let may_run_again = self.expects_rescans && !self.node.plan().parallel_aware();
             self.execution().finish(may_run_again);
             if !may_run_again {
@@ -78,7 +79,7 @@ impl<'e> State<'e> {
     pub fn next_row(&mut self) -> Option<Pg<'e, TupleTableSlot>> {
         loop {
             let slot = self.emitter.ready_row().or_else(|| self.emitter.next_row());
-            if slot.is_some() || !self.advance() {
+            if slot.is_some() || !self.advance(&mut []) {
                 return slot;
             }
         }
@@ -188,8 +189,15 @@ unsafe impl BatchSource for OwnNode<'_> {
                 unsafe { state.emitter.hand_over(&self.wanted, sink) };
             } else if sink.is_eager && sink.batch.len > 0 {
                 break;
-            } else if !state.advance() {
-                return false;
+            } else {
+                // What a policy or a barrier hides may be decided by this node.
+                let wanted =
+                    |target| self.wanted.iter().find(|column| column.target == target && !sink.has_hidden_rows);
+                let mut filters =
+                    renamed(&mut sink.filters, |target| Some(state.emitter.source_of(wanted(target)?.source)));
+                if !state.advance(&mut filters) {
+                    return false;
+                }
             }
         }
         true

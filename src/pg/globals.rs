@@ -1,4 +1,4 @@
-//! The server's own settings that we read.
+//! The server's own settings and counters that we read.
 
 use pgrx::pg_sys;
 
@@ -26,4 +26,11 @@ globals! {
     random_page_cost: f64,
     seq_page_cost: f64,
     track_io_timing: bool,
+}
+
+/// The pages that this process has found in its buffers, and those that it has read into them.
+pub fn page_visits() -> [i64; 2] {
+    // SAFETY: a backend has one thread.
+    let usage = unsafe { pg_sys::pgBufferUsage };
+    [usage.shared_blks_hit + usage.local_blks_hit, usage.shared_blks_read + usage.local_blks_read]
 }

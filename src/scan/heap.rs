@@ -9,6 +9,7 @@ use pgrx::pg_sys::{self, Const, HeapScanDescData, ItemPointerData, Node, Param, 
 use winnow_engine::rows::{Column, prefetch};
 
 use super::deform::{Deformer, Tuple};
+use super::filters::KeyColumn;
 use super::{BatchSource, Sink, Wanted};
 use crate::analysis::failure::can_fail;
 use crate::analysis::renaming::{plain_outputs, position_of};
@@ -33,14 +34,6 @@ enum Special {
     Ctid,
 }
 
-/// A key that is worth decoding ahead of the other columns, for the runtime filter.
-struct KeyColumn {
-    target: usize,
-    deformer: Deformer,
-    values: [Column; 1],
-    precedes_quals: bool,
-}
-
 pub struct HeapReader<'e> {
     scan: Pg<'e, SeqScanState>,
     wanted: Vec<Wanted>,
@@ -58,7 +51,12 @@ pub struct HeapReader<'e> {
     lines: Vec<u16>,
     position: usize,
     passed: Vec<bool>,
-    key: Option<KeyColumn>,
+    /// Each wanted attribute that is passed by value, with its column. Those that a runtime filter has tested are in `keys`.
+    words: Vec<(usize, usize)>,
+    keys: Vec<KeyColumn>,
+    filters_precede_quals: bool,
+    /// The rest of a row takes long enough to decode for the reader's own filter to pay, though its join tests the key again.
+    has_slow_rest: bool,
     ctids: Vec<ItemPointerData>,
     /// How many of the wanted values point into a tuple. Zero if any points elsewhere.
     references: usize,
@@ -119,20 +117,16 @@ impl<'e> HeapReader<'e> {
         } else {
             condition_deformer.is_slow()
         };
-        let key = wanted.iter().find(|column| column.is_key && column.kind.by_value);
-        let key = attributes.iter().find(|&&(_, target)| key.is_some_and(|key| key.target == target));
-        let key = key.map(|&(attribute, target)| KeyColumn {
-            target,
-            deformer: Deformer::new(relation.rd_att(), &[(attribute, 0)]),
-            values: [Column::new(MAX_TUPLES)],
-            precedes_quals,
-        });
-        let has_slow_rest = precedes_quals || deformer.is_slow();
+        let is_word =
+            |&(_, target): &(usize, usize)| wanted.iter().any(|column| column.target == target && column.kind.by_value);
         let references = wanted.iter().filter(|column| !column.kind.by_value).count();
         Some(Self {
             scan,
             wanted: wanted.to_vec(),
-            key: key.filter(|key| references > 0 || (has_slow_rest && !key.deformer.is_slow())),
+            words: attributes.into_iter().filter(is_word).collect(),
+            keys: Vec::new(),
+            filters_precede_quals: precedes_quals,
+            has_slow_rest: precedes_quals || deformer.is_slow(),
             references: if specials.iter().all(|(column, _)| column.kind.by_value) { references } else { 0 },
             copies: Vec::new(),
             deformer,
@@ -261,20 +255,37 @@ impl<'e> HeapReader<'e> {
 
     /// # Safety
     /// The scan must still be on the page that `turn_page` found.
-    unsafe fn apply_runtime_filter(&mut self, sink: &mut Sink, before_quals: bool) {
-        let (Some(key), Some(filter), offered) = (&mut self.key, &mut sink.filter, self.tuples.len()) else { return };
-        if (key.precedes_quals && !sink.has_hidden_rows) != before_quals
-            || key.target != filter.column()
-            || !filter.wants(offered)
-        {
+    unsafe fn apply_runtime_filters(&mut self, sink: &mut Sink, before_quals: bool) {
+        if sink.filters.is_empty() || (self.filters_precede_quals && !sink.has_hidden_rows) != before_quals {
             return;
         }
-        key.values[0].clear_nulls();
-        // SAFETY: the tuples are on the pinned page.
-        unsafe { key.deformer.deform(&self.tuples, &mut key.values, 0) };
-        self.passed.resize(offered, true);
-        filter.apply(&key.values[0].words[..offered], &mut self.passed);
-        self.keep_passed();
+        for filter in &sink.filters {
+            let is_new = self.keys.iter().all(|key| key.target != filter.column);
+            let word = self.words.iter().find(|&&(_, target)| is_new && target == filter.column);
+            self.keys.extend(word.map(|&word| KeyColumn::new(self.scan.ss_currentRelation().rd_att(), word)));
+        }
+        self.keys.sort_by_key(KeyColumn::passed_share);
+        let (offered, is_lone) = (self.tuples.len(), sink.filters.len() == 1);
+        for index in 0..self.keys.len() {
+            let KeyColumn { target, .. } = self.keys[index];
+            let is_own = self.wanted.iter().any(|column| column.target == target && column.is_key);
+            let has_references = self.wanted.iter().any(|column| !column.kind.by_value);
+            if is_lone
+                && is_own
+                && sink.is_probe_side
+                && !has_references
+                && (!self.has_slow_rest || self.keys[index].is_slow())
+            {
+                continue;
+            }
+            for filter in sink.filters.iter_mut().filter(|filter| filter.column == target) {
+                if !self.tuples.is_empty() && filter.test.wants(self.tuples.len()) {
+                    // SAFETY: the tuples are on the pinned page.
+                    unsafe { self.keys[index].test(filter.test, &self.tuples, &mut self.passed) };
+                    self.keep_passed();
+                }
+            }
+        }
         sink.rejected += offered - self.tuples.len();
     }
 
@@ -356,9 +367,9 @@ unsafe impl BatchSource for HeapReader<'_> {
                 } else if sink.is_eager && sink.batch.len > 0 {
                     break;
                 } else if self.turn_page(self.has_other_quals && sink.limit == 1) {
-                    self.apply_runtime_filter(sink, true);
+                    self.apply_runtime_filters(sink, true);
                     self.apply_quals();
-                    self.apply_runtime_filter(sink, false);
+                    self.apply_runtime_filters(sink, false);
                 } else {
                     return false;
                 }

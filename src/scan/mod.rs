@@ -2,6 +2,7 @@
 
 mod append;
 mod deform;
+pub mod filters;
 mod heap;
 mod rows;
 mod sink;
@@ -21,7 +22,7 @@ pub use sink::{Sink, Wanted};
 /// # Safety
 /// The values that it adds must have the wanted types, and live as long as the sink's arena holds its own.
 pub unsafe trait BatchSource {
-    /// Adds rows to the sink, and may apply the sink's runtime filter. Returns false at the end, which may come with rows.
+    /// Adds rows to the sink, and may apply the sink's runtime filters. Returns false at the end, which may come with rows.
     fn next_batch(&mut self, sink: &mut Sink) -> bool;
 
     /// Forgets its position. The caller rescans the plan node.

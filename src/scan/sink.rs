@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use pgrx::pg_sys::{ExprContext, varlena};
-use winnow_engine::hash::RuntimeFilter;
 use winnow_engine::rows::{Batch, Column};
 
+use super::filters::Filter;
 use crate::expr::datum::{Arena, Type, is_toasted};
 use crate::pg::Pg;
 
@@ -30,10 +30,12 @@ pub struct Sink<'a> {
     pub bytes_left: usize,
     /// Return once there is a row, rather than search long for more.
     pub is_eager: bool,
-    /// A source may leave out the rows that this rejects, and then counts them in `rejected`.
-    pub filter: Option<&'a mut dyn RuntimeFilter>,
+    /// A source may leave out the rows that any of these rejects. A scan counts them in `rejected`.
+    pub filters: Vec<Filter<'a>>,
     pub rejected: usize,
-    /// A scan's qual may hide rows, as a row security policy does. The filter must not see those,
+    /// The reader looks each key up anyway.
+    pub is_probe_side: bool,
+    /// A scan's qual may hide rows, as a row security policy does. No filter may see those,
     /// since EXPLAIN ANALYZE shows its count.
     pub has_hidden_rows: bool,
 }
@@ -57,8 +59,9 @@ impl<'a> Sink<'a> {
             limit,
             bytes_left,
             is_eager: false,
-            filter: None,
+            filters: Vec::new(),
             rejected: 0,
+            is_probe_side: false,
             has_hidden_rows: true,
         }
     }

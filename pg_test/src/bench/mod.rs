@@ -1,5 +1,6 @@
 //! The benchmarks behind docs/benchmarks.md. Each prints Markdown tables.
 
+mod adversary;
 mod chart;
 mod compare;
 mod duckdb;
@@ -15,7 +16,7 @@ use anyhow::Result;
 use crate::Server;
 pub use timing::{Timing, progress};
 
-pub const SECTIONS: [&str; 12] = [
+pub const SECTIONS: [&str; 13] = [
     "benchmarks",
     "workloads",
     "variants",
@@ -27,6 +28,7 @@ pub const SECTIONS: [&str; 12] = [
     "processes",
     "buffers",
     "sweep",
+    "adversary",
     "overhead",
 ];
 
@@ -69,6 +71,7 @@ pub fn run(server: &Server, name: &str, scale: f64) -> Result<()> {
         "processes" => growth::processes(server, &LARGE),
         "buffers" => growth::small_buffers(),
         "sweep" => sweep::run(server),
+        "adversary" => adversary::run(server),
         "overhead" => overhead::run(),
         name => compare::with_stock(server, &[(workload::named(name)?, scale)], false).map(drop),
     }

@@ -12,7 +12,7 @@ const SIZES: [u32; 4] = [10, 1000, 100_000, 10_000_000];
 const SHOWN: usize = 8;
 
 /// `L` and `R` are tables. `K` is the column `common`, where nearly every row of the smaller has a partner, or `rare`.
-const OPERATORS: [(&str, &str); 7] = [
+pub const OPERATORS: [(&str, &str); 7] = [
     ("NOT IN", "SELECT id FROM L WHERE common NOT IN (SELECT K FROM R)"),
     ("IN", "SELECT id FROM L WHERE common IN (SELECT K FROM R)"),
     ("NOT EXISTS", "SELECT id FROM L l WHERE NOT EXISTS (SELECT FROM R r WHERE r.K = l.common)"),
@@ -22,7 +22,7 @@ const OPERATORS: [(&str, &str); 7] = [
     ("JOIN", "SELECT l.id + r.id FROM L l JOIN R r ON r.K = l.common"),
 ];
 
-struct Point {
+pub struct Point {
     label: String,
     off: f64,
     auto: f64,
@@ -67,21 +67,25 @@ pub fn run(server: &Server) -> Result<()> {
             }
         }
     }
+    print_worst(points, "Matches");
+    Ok(())
+}
+
+pub fn print_worst(mut points: Vec<Point>, last_label: &str) {
     points.sort_by(|a, b| b.excess().total_cmp(&a.excess()));
     let slower = points.iter().filter(|point| point.excess() > 1.0).count();
     println!(
         "`auto` is slower than `off` by more than both 10% and 0.2 ms at {slower} of the {} points measured. The worst:\n",
         points.len()
     );
-    println!("| Query | Left rows | Right rows | Matches | `off` | `auto` |\n|---|--:|--:|---|--:|--:|");
+    println!("| Query | Left rows | Right rows | {last_label} | `off` | `auto` |\n|---|--:|--:|---|--:|--:|");
     for Point { label, off, auto } in points.iter().take(SHOWN.max(slower)) {
         println!("| {label} | {} | {} |", Timing::Milliseconds(*off), Timing::Milliseconds(*auto));
     }
-    Ok(())
 }
 
 /// `None` for a slow query that gets stock's plan, which could differ only by noise.
-fn measure(session: &mut Session, label: String, query: &str) -> Result<Option<Point>> {
+pub fn measure(session: &mut Session, label: String, query: &str) -> Result<Option<Point>> {
     let [off, auto] = ["off", "auto"].map(|mode| session.explain(mode, "COSTS", query));
     let is_same = off.0 == auto.0;
     if is_same && off.nodes()[0]["Total Cost"].as_f64() > Some(5000.0) {

@@ -99,6 +99,7 @@ fn assert_writes_are_stocks(session: &mut Session, table: &str) {
         });
         assert!(stock.0.code() == "00000" && auto == stock && forced == stock, "{write}: {:?}", forced.0);
     }
+    session.run("RESET winnow.enable_lookup");
 }
 
 #[test]

@@ -95,16 +95,33 @@ fn an_order_that_the_plan_relies_on_is_kept() {
     let (_server, mut session) = with_indexes();
     session
         .run(SERIAL)
-        .run("CREATE INDEX ON a (u); SET work_mem = '64kB'; SET winnow.switch_after = 3; SET enable_sort = off");
-    for query in [
-        "SELECT a.u, b.t FROM a LEFT JOIN b ON b.id = a.id ORDER BY a.u",
-        "SELECT string_agg(t, '') FROM (SELECT b.t FROM a LEFT JOIN b ON b.id = a.id ORDER BY a.u) s",
-        "SELECT a.u, b.t FROM a LEFT JOIN b ON b.u = a.u WHERE a.id < 99 ORDER BY a.u",
+        .run("CREATE INDEX ON a (u); CREATE INDEX ON b (j); SET winnow.switch_after = 3; SET enable_sort = off");
+    for (node, query) in [
+        (NODE, "SELECT a.u, b.t FROM a JOIN b ON b.id = a.id * 7 ORDER BY a.u"),
+        (NODE, "SELECT a.u FROM a JOIN b ON b.j = a.j AND b.id > a.id WHERE a.id < 30 ORDER BY a.u"),
+        (NODE, "SELECT u FROM a WHERE NOT EXISTS (SELECT FROM b WHERE b.t = a.t AND b.j > a.j) ORDER BY u"),
+        (NODE, "SELECT string_agg(t, '') FROM (SELECT b.t FROM a JOIN b ON b.id = a.id * 7 ORDER BY a.u) s"),
+        ("WinnowLookup", "SELECT a.u, b.t FROM a LEFT JOIN b ON b.u = a.u WHERE a.id < 99 ORDER BY a.u"),
     ] {
         let stock = session.run("SET winnow.mode = off").rows(query);
-        assert_eq!(session.run("SET winnow.mode = force").rows(query), stock, "{query}");
+        for memory in ["64MB", "64kB"] {
+            session.run(&format!("SET winnow.mode = force; SET work_mem = '{memory}'")).check(node, query);
+            assert!(session.rows(query) == stock, "{query} in {memory}");
+        }
     }
-    session.check("WinnowLookup", "SELECT a.u, b.t FROM a LEFT JOIN b ON b.u = a.u WHERE a.id < 99 ORDER BY a.u");
+}
+
+#[test]
+fn a_few_outer_rows_keep_the_table_small() {
+    let (_server, mut session) = with_indexes();
+    session.run(SERIAL).run("SET winnow.switch_after = 1");
+    let plan =
+        session.check(NODE, "SELECT a.t, b.t FROM (SELECT * FROM a WHERE id <= 12 OFFSET 0) a LEFT JOIN b USING (id)");
+    assert!(plan.count(NODE, "Build Rows") < 1000);
+    // The next scan has other keys.
+    let scan = "SELECT sum(b.j) FROM generate_series(g, g + 9) i JOIN b ON b.id = i";
+    let query = format!("SELECT g, ({scan}) FROM generate_series(1, 999, 100) g");
+    assert_eq!(session.answer_in("force", &query), session.answer_in("off", &query));
 }
 
 #[test]

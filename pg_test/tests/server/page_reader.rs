@@ -200,3 +200,28 @@ fn the_nodes_run_on_a_hot_standby() {
         session.explain("force", "ANALYZE", DIGEST).node(&crate::name("WinnowNotIn", is_parallel));
     });
 }
+
+#[test]
+fn the_filters_of_a_stack_of_joins_reach_its_scan() {
+    let (_server, mut session) = with_tables();
+    session.run(
+        "CREATE TABLE few AS SELECT id, k, j FROM b WHERE id % 50 = 0; ANALYZE few;
+         SET join_collapse_limit = 1; SET winnow.semi_direction = forward",
+    );
+    let stack = |lower: &str, upper: &str| format!("SELECT a.t, b.t FROM (a {lower} b USING (id)) {upper}");
+    let mut rejected = |node: &str, query: &str| {
+        let mut counts = Vec::new();
+        session.in_every_setting(|session, _, _| {
+            counts.push(session.check(node, query).count(node, "Rows Rejected In Scan"))
+        });
+        counts[0]
+    };
+    assert!(rejected("WinnowHashJoin", &stack("LEFT JOIN", "JOIN few ON few.k = a.k")) > 15000);
+    assert_eq!(rejected("WinnowHashJoin", &stack("FULL JOIN", "JOIN few ON few.k = coalesce(a.k, b.k)")), 0);
+    assert_eq!(rejected("WinnowHashJoin", &stack("LEFT JOIN", "LEFT JOIN few ON few.k = a.k")), 0);
+    assert_eq!(rejected("WinnowNotIn", &stack("LEFT JOIN", "WHERE a.k NOT IN (SELECT k FROM few)")), 0);
+    // A join may be what hides a row.
+    session.run("CREATE VIEW shown WITH (security_barrier) AS SELECT a.* FROM a JOIN b USING (id)");
+    let plan = session.check("WinnowHashJoin", "SELECT t FROM shown JOIN few USING (k)");
+    assert_eq!(plan.count("WinnowHashJoin", "Rows Rejected In Scan"), 0);
+}

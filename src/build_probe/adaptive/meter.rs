@@ -11,8 +11,14 @@ use crate::pg::{Pg, globals, sys};
 
 /// What the loop spends on an outer row beyond what a hash join does, apart from the inner side.
 const OUTER_ROW: f64 = 60.0;
-const INDEX_SEARCH: f64 = 400.0;
-const INDEX_ROW: f64 = 70.0;
+const INDEX_SEARCH: f64 = 150.0;
+const INDEX_ROW: f64 = 60.0;
+/// For each page that a search visits, if that is in the processor's cache and if not. In a large table only the top
+/// levels of the index are.
+const VISITED_PAGE: [f64; 2] = [120.0, 800.0];
+const MAX_CACHED_PAGES: f64 = 2048.0;
+const CACHED_LEVELS: f64 = 2.0;
+const READ_PAGE: f64 = 1500.0;
 const SCANNED_ROW: f64 = 40.0;
 
 const START: f64 = 30_000.0;
@@ -30,21 +36,32 @@ const ROW_OVERHEAD_BYTES: f64 = 21.0;
 const LOOPS_WORTH_A_RISK: f64 = 8.0;
 const SKETCH_WORDS: usize = 4096;
 
+/// How the table would be built.
+#[derive(Clone, Copy)]
+pub struct Building {
+    pub participants: usize,
+    /// It would store only the rows that match the backlog.
+    pub needs_few_keys: bool,
+    pub may_spill: bool,
+}
+
+/// Scans of the inner side, their rows, the pages that they have visited, and those that they have read in.
+type Work = [f64; 4];
+
 pub struct Meter<'e> {
     /// The inner side, below any Memoize. Its instrument counts the work.
     scan: Pg<'e, PlanState>,
     table: Option<Pg<'e, SeqScanState>>,
     budget_bytes: usize,
-    /// The prices of starting a scan and of reading one of its rows.
-    prices: [f64; 2],
-    /// With whether it would spill.
-    table_cost: Option<(f64, bool)>,
+    prices: Work,
+    size: Option<Size>,
+    pages: [f64; 2],
     /// Under a Memoize: the outer columns that are its keys, and a bit for the hash of each key that has been seen.
     memo: Option<(Vec<usize>, Vec<u64>)>,
     rows: u64,
-    /// The scans and the rows that the instrument showed at the last reset, and after the last slice.
-    before: [f64; 2],
-    latest: [f64; 2],
+    /// At the last reset, and after the last slice.
+    before: Work,
+    latest: Work,
     /// The lesser of the mean cost of a scan and its cost in the last slice that had any.
     scan_cost: f64,
 }
@@ -57,35 +74,50 @@ impl<'e> Meter<'e> {
         // SAFETY: the scan has not run yet, and with no options an instrument only counts rows.
         unsafe { set!(scan, instrument: scan.instrument().unwrap_or_else(|| sys::InstrAlloc(1, 0, false)).raw()) };
         let keys = || params.iter().map(|param| param.paramval().varattno() as usize - 1).collect();
+        let table: Option<Pg<SeqScanState>> = table.map(Pg::to);
+        let size = table.map(|table| Size::on_disk(table.ss_currentRelation()));
+        let page = VISITED_PAGE[usize::from(size.is_some_and(|size| size.pages > MAX_CACHED_PAGES))];
         Self {
             scan,
-            table: table.map(Pg::to),
+            table,
             budget_bytes,
             prices: match scan.tag() {
-                _ if !params.is_empty() => [INDEX_SEARCH, INDEX_ROW],
-                NodeTag::T_MaterialState | NodeTag::T_CteScanState | NodeTag::T_SeqScanState => [0.0, SCANNED_ROW],
+                _ if !params.is_empty() => {
+                    [INDEX_SEARCH - CACHED_LEVELS * (page - VISITED_PAGE[0]), INDEX_ROW, page, READ_PAGE]
+                }
+                NodeTag::T_MaterialState | NodeTag::T_CteScanState | NodeTag::T_SeqScanState => {
+                    [0.0, SCANNED_ROW, 0.0, 0.0]
+                }
                 // The work below any other node is not counted.
-                _ => [scan.plan().total_cost() / globals::cpu_tuple_cost() * TABLE_ROW, SCANNED_ROW],
+                _ => [scan.plan().total_cost() / globals::cpu_tuple_cost() * TABLE_ROW, SCANNED_ROW, 0.0, 0.0],
             },
-            table_cost: None,
+            size,
+            pages: [0.0; 2],
             memo: below_memo.map(|_| (keys(), Vec::new())),
             rows: 0,
-            before: [0.0; 2],
-            latest: [0.0; 2],
+            before: Work::default(),
+            latest: Work::default(),
             scan_cost: 0.0,
         }
     }
 
-    fn counts(&self) -> [f64; 2] {
+    /// Counts the pages that a call of the loop visits.
+    pub fn watch<T>(&mut self, call: impl FnOnce() -> T) -> T {
+        let (before, result, after) = (globals::page_visits(), call(), globals::page_visits());
+        self.pages = [0, 1].map(|kind| self.pages[kind] + (after[kind] - before[kind]) as f64);
+        result
+    }
+
+    fn counts(&self) -> Work {
         let counts = self.scan.instrument().expect("`new` has added one");
         let rows = counts.ntuples() + counts.tuplecount() + counts.nfiltered1() + counts.nfiltered2();
-        [counts.nloops() + f64::from(u8::from(counts.running())), rows]
+        [counts.nloops() + f64::from(u8::from(counts.running())), rows, self.pages[0], self.pages[1]]
     }
 
     /// The scans since an earlier count, and their cost.
-    fn since(&self, earlier: [f64; 2]) -> (f64, f64) {
-        let [scans, rows] = [0, 1].map(|index| self.latest[index] - earlier[index]);
-        (scans, scans * self.prices[0] + rows * self.prices[1])
+    fn since(&self, earlier: Work) -> (f64, f64) {
+        let work: Work = std::array::from_fn(|kind| self.latest[kind] - earlier[kind]);
+        (work[0], work.iter().zip(self.prices).map(|(count, price)| count * price).sum::<f64>().max(0.0))
     }
 
     pub fn reset(&mut self) {
@@ -127,36 +159,35 @@ impl<'e> Meter<'e> {
     }
 
     /// With whether the table would spill.
-    fn build_cost(&mut self) -> (f64, bool) {
-        let spills = |rows: f64, plan: Pg<PlanState>| {
-            rows * (f64::from(plan.plan().plan_width()) + ROW_OVERHEAD_BYTES) > self.budget_bytes as f64
+    fn build_cost(&self, few_keys: Option<usize>) -> (f64, bool) {
+        let storing = |rows: f64, plan: Pg<PlanState>| {
+            let spills = rows * (f64::from(plan.plan().plan_width()) + ROW_OVERHEAD_BYTES) > self.budget_bytes as f64;
+            (START + rows * if spills { SPILLED_ROW } else { STORED_ROW }, spills)
         };
-        let Some(table) = self.table else {
+        let rows_a_loop = (self.latest[1] - self.before[1]) / self.rows as f64;
+        let Some((table, Size { pages, rows })) = self.table.zip(self.size) else {
             // Each loop reads the whole inner side.
-            let rows = (self.latest[1] - self.before[1]) / self.rows as f64;
-            let spills = spills(rows, self.scan);
-            return (START + self.scan_cost + rows * if spills { SPILLED_ROW } else { STORED_ROW }, spills);
+            let (cost, spills) = storing(rows_a_loop, self.scan);
+            return (cost + self.scan_cost, spills);
         };
-        *self.table_cost.get_or_insert_with(|| {
-            let Size { pages, rows } = Size::on_disk(table.ss_currentRelation());
-            let spills = spills(rows.min(table.plan().plan_rows().max(rows / 8.0)), **table);
-            let reading = if table.plan().qual().is_empty() { TABLE_ROW } else { TABLE_ROW_FILTERED };
-            (START + pages * TABLE_PAGE + rows * (reading + if spills { SPILLED_ROW } else { STORED_ROW }), spills)
-        })
+        let passing = rows.min(table.plan().plan_rows().max(rows / 8.0));
+        let (cost, spills) = storing(few_keys.map_or(passing, |keys| passing.min(keys as f64 * rows_a_loop)), **table);
+        let reading = if table.plan().qual().is_empty() { TABLE_ROW } else { TABLE_ROW_FILTERED };
+        (cost + pages * TABLE_PAGE + rows * reading, spills)
     }
 
     /// Whether to build the table. `ahead` has rows that are sure to be joined.
-    pub fn has_paid(&mut self, ahead: Option<&Backlog>) -> bool {
+    pub fn has_paid(&self, ahead: Option<&Backlog>, building: Building) -> bool {
         if self.rows == 0 {
             return false;
         }
-        let (cost, spills) = self.build_cost();
+        let (cost, spills) = self.build_cost(ahead.filter(|_| building.needs_few_keys).map(Backlog::rows));
         let per_row = OUTER_ROW - if spills { SPILLED_ROW } else { 0.0 };
         let spent = self.since(self.before).1 + self.rows as f64 * per_row;
         let saved = ahead.map_or(0.0, |rows| {
             let scans = if self.memo.is_some() { rows.new_keys() } else { rows.rows() };
             rows.rows() as f64 * per_row + scans as f64 * self.scan_cost
         });
-        saved + spent / LOOPS_WORTH_A_RISK >= cost
+        (building.may_spill || !spills) && saved + spent / LOOPS_WORTH_A_RISK >= cost / building.participants as f64
     }
 }

@@ -6,7 +6,7 @@
 //! slices, the backlog is the start of the hash join's probe side.
 //!
 //! In a parallel plan each participant decides for itself, and follows once another has begun the shared table.
-//! One that comes too late for that loops over the rest of its rows.
+//! One that comes too late for that loops over the rest of its rows, as does an ordered join whose table has spilled.
 
 mod feed;
 mod meter;
@@ -21,11 +21,14 @@ use crate::node::statistics::{self, Counts};
 use crate::node::{Execution, Started};
 use crate::pg::{Pg, sys};
 use crate::runtime::Shared;
+use crate::scan::filters::Filter;
 use feed::StockLoop;
-use meter::Meter;
+use meter::{Building, Meter};
 
 /// If the parent may stop at any row, the node works ahead by at most this fraction of what it has done.
 const MODEST_SHARE: u64 = 8;
+/// Rows in one participant's backlog are lost to the others. So it holds at most this fraction of those that it has joined.
+const PARTIAL_SHARE: u64 = 4;
 /// The slices that show what a row costs, before the backlog is let grow.
 const TRIAL_SLICES: u32 = 2;
 
@@ -93,9 +96,14 @@ impl<'e> Adaptive<'e> {
     }
 
     /// Makes sure that the backlog has a row, unless the outer side has ended, and decides whether to switch.
-    fn look_ahead(&mut self) -> bool {
+    fn look_ahead(&mut self, filters: &mut [Filter]) -> bool {
+        let [_, filters] = &mut self.join.filters_by_side(filters);
         let (is_drained, may_switch) = (self.is_drained(), self.phase == Phase::Loop);
-        let limit = if is_drained { usize::MAX } else { (self.meter.rows() / MODEST_SHARE + 1) as usize };
+        let limit = match self.meter.rows() {
+            rows if !is_drained => (rows / MODEST_SHARE + 1) as usize,
+            rows if self.switching.is_partial => (rows / PARTIAL_SHARE + 1) as usize,
+            _ => usize::MAX,
+        };
         let is_measured = self.slices >= TRIAL_SLICES || self.meter.rows() >= 1 << TRIAL_SLICES;
         loop {
             let backlog = self.join.inputs().backlog();
@@ -104,15 +112,30 @@ impl<'e> Adaptive<'e> {
                     _ if !may_switch => return false,
                     _ if self.join.is_under_way() => true,
                     Some(rows) => self.meter.rows() >= rows.max(self.shares_inner.into()),
-                    None => self.meter.has_paid((is_drained && is_measured).then_some(backlog)),
+                    None => {
+                        let building = Building {
+                            participants: self.join.builders(),
+                            needs_few_keys: self.join.needs_few_keys(),
+                            may_spill: !self.switching.keeps_order,
+                        };
+                        self.meter.has_paid((is_drained && is_measured).then_some(backlog), building)
+                    }
                 };
-                if has_paid || !(is_drained && is_measured) || backlog.is_full() || self.switching.after_rows.is_some()
+                if has_paid
+                    || !(is_drained && is_measured)
+                    || backlog.is_full()
+                    || backlog.rows() >= limit
+                    || self.switching.after_rows.is_some()
                 {
                     return has_paid;
                 }
             }
             let meter = &mut self.meter;
-            if !self.join.inputs_mut().read_ahead(limit, |batch| if may_switch { meter.new_keys(batch) } else { 0 }) {
+            if !self.join.inputs_mut().read_ahead(
+                limit,
+                filters,
+                |batch| if may_switch { meter.new_keys(batch) } else { 0 },
+            ) {
                 return false;
             }
         }
@@ -137,7 +160,7 @@ impl<'e> Adaptive<'e> {
         let limit = if self.is_drained() { usize::MAX } else { (self.returned / MODEST_SHARE + 1) as usize };
         let (rows, first) = self.join.inputs().backlog().front().expect("the slice's rows");
         // SAFETY: the backlog has the outer side's rows, and keeps the slice until it has ended.
-        let (len, ended) = unsafe { self.stock.read(rows, first, limit) };
+        let (len, ended) = self.meter.watch(|| unsafe { self.stock.read(rows, first, limit) });
         if let Some(slice) = ended {
             self.join.inputs_mut().skip_ahead(slice);
             self.meter.note_slice(slice);
@@ -149,7 +172,7 @@ impl<'e> Adaptive<'e> {
     /// The hash join reports its own runs.
     fn report(&mut self) {
         if !std::mem::replace(&mut self.is_reported, true) {
-            let executions = u64::from(self.phase != Phase::Hash && !self.join.came_late());
+            let executions = u64::from(self.phase != Phase::Hash && !self.join.has_left_probe_side());
             statistics::add(self.node.plan().to(), Counts { executions, rows: self.returned, ..Counts::default() });
         }
         (self.slices, self.returned) = (0, 0);
@@ -159,11 +182,15 @@ impl<'e> Adaptive<'e> {
 // SAFETY: the loop's batch and the join's both have the returned columns, and last until the next call.
 unsafe impl<'e> Execution<'e> for Adaptive<'e> {
     fn advance(&mut self) -> Option<usize> {
+        self.advance_filtered(&mut [])
+    }
+
+    fn advance_filtered(&mut self, filters: &mut [Filter]) -> Option<usize> {
         self.is_reported = false;
         loop {
             if self.phase == Phase::Hash {
-                match self.join.advance() {
-                    None if self.join.came_late() => self.phase = Phase::Rest,
+                match self.join.advance_filtered(filters) {
+                    None if self.join.has_left_probe_side() => self.phase = Phase::Rest,
                     len => return len,
                 }
             } else if self.stock.has_slice() {
@@ -172,7 +199,7 @@ unsafe impl<'e> Execution<'e> for Adaptive<'e> {
                 if len > 0 {
                     return Some(len);
                 }
-            } else if self.look_ahead() {
+            } else if self.look_ahead(filters) {
                 self.switch();
             } else {
                 let (rows, first) = self.join.inputs().backlog().front()?;

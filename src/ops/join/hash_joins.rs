@@ -11,7 +11,7 @@ use super::{JoinSpec, propose};
 use crate::analysis::failure::can_fail;
 use crate::analysis::hazards::ReadAhead;
 use crate::analysis::journal::{self, Joined};
-use crate::analysis::plans::{Conduct, conduct_of, reads_record};
+use crate::analysis::plans::{Conduct, conduct_of, params_in, reads_record};
 use crate::analysis::sites::{Site, Sites, Stop};
 use crate::analysis::{traps, tree};
 use crate::build_probe::{KeySpec, Spec};
@@ -20,14 +20,18 @@ use crate::in_place::edit::Editor;
 use crate::pg::walk::any_node;
 use crate::pg::{Pg, compat, globals, settings};
 
-/// In multiples of `cpu_tuple_cost`. Beside inputs that cost less to read, our node's start would show.
-const MIN_COST: f64 = 40_000.0;
+/// In multiples of `cpu_tuple_cost`. Beside inputs that cost less to read, our node's start would show: once, and in each rescan.
+const MIN_COST: [f64; 2] = [8_000.0, 40_000.0];
 
 pub fn is_wanted(site: &Site) -> bool {
     // A join that runs again may keep its table.
     let inputs = site.plan.lefttree().into_iter().chain(site.plan.righttree().filter(|_| !site.varies()));
     let cost = inputs.map(|input| input.total_cost()).sum::<f64>() / globals::cpu_tuple_cost();
-    site.plan.is::<HashJoin>() && (cost >= MIN_COST || settings::is_forced())
+    // A lookup may serve its outer side by a Join Filter.
+    let is_correlated =
+        |join: Pg<HashJoin>| params_in(join.joinqual()).iter().any(|param| site.loop_params.contains(param));
+    site.plan.cast().is_some_and(|join| !is_correlated(join))
+        && (cost >= MIN_COST[usize::from(site.demand.is_rerun)] || settings::is_forced())
 }
 
 pub fn replace<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>) -> Option<()> {

@@ -7,12 +7,13 @@
 //!
 //! An inner side that takes no value from the outer row is hashed by an equality of the Join Filter.
 //!
-//! Left as loops: a plan that relies on the order of the rows, or that could meet an error if they came in another;
-//! a join that runs again for each row of another; and one with a subquery in its conditions. A lookup serves those.
+//! Left as loops: a left join or a loop with no index, if the plan relies on its order; a plan that could meet an error
+//! if the rows came in another; a join that runs again for each row of another; and one with a subquery in its
+//! conditions. A lookup serves those that have no index.
 
 use std::ffi::CStr;
 
-use pgrx::pg_sys::{JoinType as PgJoin, NestLoop, Node, NodeTag, Plan, SubPlan, Var};
+use pgrx::pg_sys::{JoinType as PgJoin, NestLoop, Node, NodeTag, SubPlan, Var};
 use winnow_engine::join::{Kind, MAX_KEYS, NullRule};
 
 use super::JoinSpec;
@@ -48,16 +49,18 @@ pub fn is_wanted(sites: &Sites, site: &Site) -> bool {
 }
 
 /// Whether the outer side may be read ahead, and the rows come in another order.
-fn may_reorder<'a>(sites: &Sites<'a>, site: &Site<'a>, outer: Pg<'a, Plan>) -> bool {
+fn may_read_ahead<'a>(sites: &Sites<'a>, site: &Site<'a>) -> bool {
     let statement = sites.statement;
     let conduct = conduct_of(statement, site.plan);
-    let meets_no_trap = || !sites.upward(site).any(|above| traps::is_in_node(above.plan));
+    // An Aggregate reads whole groups.
+    let upward = || sites.upward(site).take_while(|above| above.plan.tag() != NodeTag::T_Agg);
+    let meets_no_trap = || !upward().any(|above| traps::is_in_node(above.plan));
     let is_harmless = match site.demand.stop {
         Stop::Never => true,
         Stop::IfEmpty => meets_no_trap() && !tree::plans_under([site.plan]).into_iter().any(traps::is_in_node),
         Stop::Early => meets_no_trap() && conduct == Conduct::Infallible,
     };
-    is_harmless && conduct < Conduct::Volatile && !(sites.heeds_order(site) && order::may_be_sorted(statement, outer))
+    is_harmless && conduct < Conduct::Volatile
 }
 
 /// The inner side's scan, if a Seq Scan could take its place.
@@ -142,7 +145,7 @@ pub fn adapt<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>) ->
         && !reads_record(site.plan)
         && sites.is_stable(site.plan)
         && sites.has_stack_for(site)
-        && may_reorder(sites, site, outer)
+        && may_read_ahead(sites, site)
         && !sites.has_foreign_write();
     is_possible.then_some(())?;
 
@@ -156,8 +159,14 @@ pub fn adapt<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>) ->
         PgJoin::JOIN_ANTI => (Kind::Anti, "Anti"),
         _ => return None,
     };
+    // A table that does not fit in memory leaves such a join to its loop, which without an index would be quadratic.
+    let keeps_order = sites.heeds_order(site) && order::may_be_sorted(sites.statement, outer);
+    let can_keep_order =
+        !params.is_empty() && kind != Kind::ProbeOuter && (kind != Kind::SemiPaired || join.inner_unique());
+    (!keeps_order || can_keep_order).then_some(())?;
     let table = scan.map(|scan| {
-        let is_shared = is_partial(outer) && (scan.size().pages >= MIN_SHARED_PAGES || settings::is_forced());
+        let is_shared =
+            is_partial(outer) && !keeps_order && (scan.size().pages >= MIN_SHARED_PAGES || settings::is_forced());
         WholeTable { scan, filter, is_shared }
     });
     let specs = keys.iter().map(|key| KeySpec {
@@ -170,7 +179,7 @@ pub fn adapt<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>) ->
         partial: vec![table.as_ref().is_some_and(|table| table.is_shared); 2],
         read_ahead: if site.demand.stop == Stop::Early { ReadAhead::Modestly } else { ReadAhead::Freely },
         may_start_with_probe: false,
-        switching: Some(Switching { stop: site.demand.stop, after_rows }),
+        switching: Some(Switching { stop: site.demand.stop, is_partial: is_partial(outer), keeps_order, after_rows }),
         ..Spec::new(kind, specs.collect(), 1)
     };
     journal::note_joined(Joined::Stock(inner.total_cost(), join.plan_rows()), NAME);

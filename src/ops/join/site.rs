@@ -160,6 +160,8 @@ impl<'a> Site<'a> {
         match self.join_type {
             JoinType::Semi | JoinType::Anti | JoinType::Mark => false,
             JoinType::Right | JoinType::Full if self.may_be_parallel() && lacks_workers() => false,
+            // A small join that runs for each row of another would pay for the node's start each time.
+            _ if self.root.levels().any(|level| !level.plan_params().is_empty()) => true,
             _ => !best.is_some_and(|path| path.tag() == NodeTag::T_MergePath || path::node_name(path).is_some()),
         }
     }

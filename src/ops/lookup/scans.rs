@@ -1,6 +1,6 @@
 //! A scan that a loop repeats with another value in a qual: `(SELECT sum(x) FROM b WHERE b.k = a.k)`.
 
-use pgrx::pg_sys::{self, Agg, CteScan, Node, NodeTag, OpExpr, Plan, SubPlan, SubqueryScan, Var};
+use pgrx::pg_sys::{self, Agg, CteScan, HashJoin, Node, NodeTag, OpExpr, Plan, SubPlan, SubqueryScan, Var};
 
 use super::{NAME, is_target, is_tiny, read_ahead};
 use crate::analysis::plans::{Conduct, conduct_of, conduct_of_expr, exprs_of, hides_rows, params_in, reads_record};
@@ -8,12 +8,12 @@ use crate::analysis::sites::{Site, Sites};
 use crate::expr::equality::Equality;
 use crate::in_place::Key;
 use crate::in_place::edit::{Caution, Editor, KeyExprs};
+use crate::in_place::joins::copy_to_outer_scan;
 use crate::pg::walk::{any_node, each_node};
 use crate::pg::{Pg, sys};
 
 fn may_serve(plan: Pg<Plan>) -> bool {
     matches!(plan.tag(), NodeTag::T_SeqScan | NodeTag::T_CteScan | NodeTag::T_SubqueryScan)
-        && !plan.qual().is_empty()
         && !plan.parallel_aware()
         && !is_tiny(plan)
 }
@@ -23,6 +23,15 @@ pub fn serve<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>) {
     // It may have become the child of a SubPlan's lookup.
     let Some(scan) = site.place.get().and_then(Pg::as_plan).filter(|&plan| may_serve(plan)) else { return };
     let conduct = |tree: Pg<'a, Node>| conduct_of_expr(statement, tree, &site.loop_params);
+    let join = site.parent.and_then(|parent| sites.nodes[parent].plan.cast::<HashJoin>());
+    if let Some(join) = join.filter(|join| join.lefttree() == Some(scan) && !is_target(statement, scan)) {
+        let is_key = |&qual: &Pg<'a, Node>| {
+            key_of(qual, &site.loop_params).is_some()
+                && conduct(qual) == Conduct::Infallible
+                && !(sys::contain_leaked_vars(qual) && hides_rows(statement))
+        };
+        join.joinqual().iter().filter(is_key).for_each(|qual| copy_to_outer_scan(join, qual));
+    }
     let quals: Vec<_> = scan.qual().iter().collect();
     let kept =
         quals.iter().take_while(|&&qual| params_in(qual).is_empty() && conduct(qual) == Conduct::Infallible).count();

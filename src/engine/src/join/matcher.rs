@@ -116,6 +116,9 @@ impl Matcher {
     /// The hits must be live rows of the table, in the layout of `roles`.
     pub unsafe fn begin(&mut self, plan: &Plan, roles: Roles) {
         self.run = 1;
+        if plan.keeps_order {
+            self.lookup.hits.sort_by_key(|hit| hit.probe);
+        }
         if roles.kind.settles_build_row_once() && !plan.needs_confirmation() {
             // The participant that marked the head of a chain also marks the rest, so the chain can be skipped.
             // SAFETY: such a kind has linked rows.
@@ -172,6 +175,18 @@ impl Matcher {
         pairs.clear();
         if !roles.is_linked {
             return std::mem::swap(cursors, pairs);
+        }
+        if plan.keeps_order && roles.kind.returns_pairs() {
+            // Each chain is taken to its end before the next.
+            let mut done = 0;
+            while let Some(cursor) = cursors.get_mut(done).filter(|_| pairs.len() < plan.budget.batch_rows) {
+                pairs.push(*cursor);
+                // SAFETY: the rows are linked, and this is a hit or follows one in its chain.
+                cursor.row = unsafe { next_in_chain(cursor.row, table) };
+                done += usize::from(cursor.row == Row::NONE);
+            }
+            cursors.drain(..done);
+            return;
         }
         // Runs start at one row and double, since a semi join stops at the first match.
         let run = self.run.min(plan.budget.batch_rows / cursors.len());

@@ -120,7 +120,7 @@ struct Progress {
     to_scan: Vec<Block>,
     /// Evicted partitions may be waiting to be joined.
     has_grace_work: bool,
-    came_late: bool,
+    has_left_probe_side: bool,
     /// For the batches, from the start of the build.
     batches: Reservation,
 }
@@ -179,9 +179,10 @@ impl Join {
         }
     }
 
-    /// Whether the last Probe phase had ended before this participant attached. It has then read none of its input.
-    pub fn came_late(&self) -> bool {
-        self.progress.came_late
+    /// Whether this participant has ended without reading its probe input: because it attached after the last Probe
+    /// phase, or could not keep the order.
+    pub fn has_left_probe_side(&self) -> bool {
+        self.progress.has_left_probe_side
     }
 
     /// Adds to the shared state, and returns, what has been counted since the last report.
@@ -322,13 +323,17 @@ impl Progress {
             return self.skip_table(env, shortcut, peeked);
         }
 
+        if plan.keeps_order && env.has_spilled() {
+            self.has_left_probe_side = true;
+            return self.abandon(env);
+        }
         self.take_part(env, PUBLISH, |env| scatter.publish(env));
         self.take_part(env, SIZE, Common::allocate);
         // SAFETY: this runs only in the Flush phase.
         self.take_part(env, FLUSH, |env| unsafe { assemble::contribute(env, &mut scatter) });
         let inputs = plan.spec.split.len();
         if self.phase >= Some(INDEX + inputs) {
-            (self.has_grace_work, self.came_late) = (env.has_spilled(), true);
+            (self.has_grace_work, self.has_left_probe_side) = (env.has_spilled(), true);
             return self.drain(env);
         }
         self.to_scan = scatter.own_blocks(env);

@@ -23,6 +23,9 @@ pub struct Tuning {
     pub probe_is_smaller: bool,
     /// False keeps a join from reading a probe batch first, which spares it the build side if there is none.
     pub may_peek: bool,
+    /// A lone participant's inner, semi or anti join returns rows in the order of the probe side. If the table does not
+    /// fit in memory, it gives up instead: see [`Join::has_left_probe_side`](super::Join::has_left_probe_side).
+    pub keeps_order: bool,
 }
 
 /// The forms in which the rows of one side are stored.
@@ -43,6 +46,7 @@ pub struct Plan {
     pub(crate) hasher: Hasher,
     pub(crate) bloom_filter: bool,
     pub(crate) is_drained: bool,
+    pub(crate) keeps_order: bool,
     /// The build side is not run if the first probe input is empty.
     pub(crate) peeks: bool,
     /// A reverse NOT IN that looks for a NULL at the start of its subquery, before it has read all its outer side.
@@ -100,6 +104,7 @@ impl Plan {
             hasher: Hasher::new(tuning.seed, tuning.hash_mask),
             bloom_filter: tuning.bloom_filter,
             is_drained: tuning.is_drained,
+            keeps_order: tuning.keeps_order,
             peeks: tuning.may_peek
                 && (!spec.kind.marks_build_rows()
                     || (tuning.probe_is_smaller && matches!(spec.kind, Kind::Intersect | Kind::IntersectAll))),

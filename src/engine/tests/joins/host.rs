@@ -296,6 +296,7 @@ pub fn run(case: &Case, setting: Setting) -> Outcome {
             probe_starts_at_once: true,
             probe_is_smaller,
             may_peek: true,
+            keeps_order: false,
         },
     );
     let cursors = || case.inputs.iter().map(|_| AtomicUsize::new(0)).collect();

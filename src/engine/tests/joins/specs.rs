@@ -16,6 +16,7 @@ fn compile(key_fields: &[Field], key_columns: [&[usize]; 2]) -> Plan {
         probe_starts_at_once: false,
         probe_is_smaller: false,
         may_peek: true,
+        keeps_order: false,
     };
     Plan::new(Spec { kind: Kind::Inner, keys, check: MatchCheck::Nothing, sides, split: vec![true; 2] }, tuning)
 }
