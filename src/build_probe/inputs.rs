@@ -280,7 +280,7 @@ impl<'e> Inputs<'e> {
         let mut sink = Sink {
             is_eager: input.read_ahead != ReadAhead::Freely,
             filters,
-            is_probe_side: !is_build,
+            tests_keys_again: !is_build,
             has_hidden_rows: self.has_hidden_rows,
             ..Sink::new(batch, &mut side.arena, side.context, (limit.min(allowed), self.batch_size.bytes))
         };

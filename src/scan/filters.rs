@@ -1,4 +1,4 @@
-//! Runtime filters on their way from joins to a scan, and their keys in its tuples.
+//! Runtime filters on their way from operators to a scan, and their keys in its tuples.
 
 use pgrx::pg_sys::TupleDescData;
 use winnow_engine::hash::RuntimeFilter;
@@ -10,7 +10,7 @@ use crate::pg::Pg;
 /// The counts that order the filters are halved at this many rows, so that they follow clustered data.
 const MEMORY_ROWS: usize = 1 << 16;
 
-/// A join's filter, with the column that has its keys for whoever holds this.
+/// A filter, with the column that has its keys for whoever holds this.
 pub struct Filter<'a> {
     pub column: usize,
     pub test: &'a mut dyn RuntimeFilter,

@@ -55,7 +55,7 @@ pub struct HeapReader<'e> {
     words: Vec<(usize, usize)>,
     keys: Vec<KeyColumn>,
     filters_precede_quals: bool,
-    /// The rest of a row takes long enough to decode for the reader's own filter to pay, though its join tests the key again.
+    /// The rest of a row takes long enough to decode for a lone filter to pay, though the reader tests the key again.
     has_slow_rest: bool,
     ctids: Vec<ItemPointerData>,
     /// How many of the wanted values point into a tuple. Zero if any points elsewhere.
@@ -272,7 +272,7 @@ impl<'e> HeapReader<'e> {
             let has_references = self.wanted.iter().any(|column| !column.kind.by_value);
             if is_lone
                 && is_own
-                && sink.is_probe_side
+                && sink.tests_keys_again
                 && !has_references
                 && (!self.has_slow_rest || self.keys[index].is_slow())
             {

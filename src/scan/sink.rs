@@ -34,7 +34,7 @@ pub struct Sink<'a> {
     pub filters: Vec<Filter<'a>>,
     pub rejected: usize,
     /// The reader looks each key up anyway.
-    pub is_probe_side: bool,
+    pub tests_keys_again: bool,
     /// A scan's qual may hide rows, as a row security policy does. No filter may see those,
     /// since EXPLAIN ANALYZE shows its count.
     pub has_hidden_rows: bool,
@@ -61,7 +61,7 @@ impl<'a> Sink<'a> {
             is_eager: false,
             filters: Vec::new(),
             rejected: 0,
-            is_probe_side: false,
+            tests_keys_again: false,
             has_hidden_rows: true,
         }
     }

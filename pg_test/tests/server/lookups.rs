@@ -321,3 +321,16 @@ fn an_extreme_value_is_that_of_the_compared_type() {
     session.check(NODE, query);
     assert_eq!(session.run("SET winnow.mode = force").value(query), "f");
 }
+
+#[test]
+fn a_join_filter_is_a_key_of_the_scan_below_it() {
+    let (_server, mut session) = with_tables();
+    session.run(SERIAL).run(NO_JOINS).run(
+        "DELETE FROM a WHERE id > 40; CREATE INDEX ON b (id); ANALYZE; SET winnow.enable_hash_join = off;
+         SET enable_hashagg = off; SET enable_sort = off; SET enable_mergejoin = off",
+    );
+    let query = "WITH w AS MATERIALIZED (SELECT id * 2 % 5000 AS id FROM b)
+                 SELECT id FROM a WHERE id IN (SELECT b.id FROM b JOIN w USING (id)) AND id + 0 = id";
+    let plan = session.check(NODE, query);
+    assert!(plan.nodes().iter().any(|node| node["Node Type"] == "Hash Join" && node["Plans"][0]["Builds"] == 1));
+}

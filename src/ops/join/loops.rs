@@ -139,9 +139,10 @@ pub fn adapt<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>) ->
     };
     // The loop stops at a row's first match, and the hash join may try another candidate before that one.
     let can_fail = |&qual: &Pg<'a, Node>| conduct_of_expr(sites.statement, qual, &params) != Conduct::Infallible;
+    let can_fail_past_match = is_single && !join.inner_unique() && residual.iter().any(can_fail);
     let is_possible = params.iter().all(is_tested)
         && !any_node(join.joinqual(), Pg::is::<SubPlan>)
-        && !(is_single && !join.inner_unique() && residual.iter().any(can_fail))
+        && !can_fail_past_match
         && !reads_record(site.plan)
         && sites.is_stable(site.plan)
         && sites.has_stack_for(site)
