@@ -67,7 +67,7 @@ demo)
 test)
     prepare
     # The slowest tests, of what is the same on every version.
-    skipped=(--skip memory:: --skip each_allocation --skip racing_workers)
+    skipped=(--skip memory:: --skip each_allocation --skip racing_workers --skip segments_run_out)
     if [[ -z ${QUICK:-} ]]; then
         skipped=()
         say "Testing the engine"

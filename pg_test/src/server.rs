@@ -1,10 +1,13 @@
 //! A throwaway server. It listens only on a socket in its own temporary directory.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::fs;
 use std::os::unix::fs::{MetadataExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
 
@@ -95,8 +98,19 @@ impl Server {
         Ok(self)
     }
 
-    /// A new cluster that is not running.
+    /// A new cluster that is not running. Copying one takes a tenth as long as initdb.
     pub fn initialise(pg_config: &Path) -> Result<Self> {
+        static TEMPLATES: Mutex<BTreeMap<PathBuf, Server>> = Mutex::new(BTreeMap::new());
+        let template = match TEMPLATES.lock().expect("initdb does not panic").entry(pg_config.into()) {
+            Entry::Occupied(known) => known.get().data(),
+            Entry::Vacant(place) => place.insert(Self::run_initdb(pg_config)?).data(),
+        };
+        let server = Self::prepare(pg_config)?;
+        output_of(server.command("/bin/cp").arg("-Rp").arg(template).arg(server.data()))?;
+        Ok(server)
+    }
+
+    fn run_initdb(pg_config: &Path) -> Result<Self> {
         let server = Self::prepare(pg_config)?;
         let options =
             ["--no-sync", "--auth=trust", "--username=postgres", "--encoding=UTF8", "--locale=C", "--data-checksums"];

@@ -8,6 +8,7 @@ use pgrx::pg_sys::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::effects::has_side_effects;
 use super::plans::{exprs_of, stops_at_first_match, subplans_in};
 use super::{order, stability, tree};
 use crate::pg::{Pg, Slot, globals};
@@ -222,6 +223,9 @@ impl<'a> Sites<'a> {
     pub fn heeds_order(&self, site: &Site<'a>) -> bool {
         use NodeTag::*;
         let verdict = self.upward(site).skip(1).find_map(|above| match above.plan.tag() {
+            // As in `SELECT nextval('s'), * FROM (... ORDER BY id) rows`.
+            _ if exprs_of(above.plan).0.into_iter().any(has_side_effects) => Some(true),
+            T_Gather if above.plan.to::<pg_sys::Gather>().single_copy() => None,
             T_Sort | T_Hash | T_Gather => Some(false),
             T_Agg => Some(order::heeds_order(above.plan.to())),
             T_NestLoop | T_HashJoin | T_CustomScan | T_Append | T_SubqueryScan | T_Material | T_Result

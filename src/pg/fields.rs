@@ -211,6 +211,7 @@ fields! {
     Hash { hashkeys: List<'a, Node> }
     IndexScan { indexid: Oid, indexqual: List<'a, Node>, indexqualorig: List<'a, Node> }
     Join { jointype: JoinType::Type, inner_unique: bool, joinqual: List<'a, Node> }
+    Gather { single_copy: bool }
     Limit { limitOffset: Maybe<'a, Node>, limitCount: Maybe<'a, Node> }
     MergeAppend { mergeplans: List<'a, Plan> }
     MergeJoin { mergeclauses: List<'a, Node> }

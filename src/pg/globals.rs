@@ -34,3 +34,8 @@ pub fn page_visits() -> [i64; 2] {
     let usage = unsafe { pg_sys::pgBufferUsage };
     [usage.shared_blks_hit + usage.local_blks_hit, usage.shared_blks_read + usage.local_blks_read]
 }
+
+pub fn is_serializable() -> bool {
+    // SAFETY: a backend has one thread.
+    unsafe { pg_sys::XactIsoLevel == pg_sys::XACT_SERIALIZABLE as i32 }
+}

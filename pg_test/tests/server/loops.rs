@@ -178,3 +178,48 @@ fn the_table_is_not_tested_with_a_condition_that_could_fail() {
     let plan = session.check(NODE, "SELECT a.id, b.j FROM a LEFT JOIN b ON b.id = a.id AND b.t::int % 2 = 0");
     assert_eq!(plan.node(NODE)["Switched"], true);
 }
+
+#[test]
+fn an_order_is_kept_for_a_volatile_function_and_a_lone_worker() {
+    let (_server, mut session) = with_indexes();
+    session
+        .run(SERIAL)
+        .run("CREATE INDEX ON a (id); CREATE SEQUENCE s; SET enable_sort = off; SET winnow.mode = force");
+    let ordered = "SELECT a.id, b.t FROM a LEFT JOIN b ON b.id = a.id AND b.j > 3 ORDER BY a.id";
+    let numbered = format!(
+        "SELECT count(t), count(*) FILTER (WHERE n <> id) FROM (SELECT nextval('s') n, * FROM ({ordered}) q) x"
+    );
+    assert!(session.value(&numbered).ends_with("|0"));
+    let serial = session.rows(ordered);
+    session.run("SELECT set_config(name, 'on', false) FROM pg_settings WHERE name IN ('force_parallel_mode', 'debug_parallel_query')");
+    assert!(session.run("RESET max_parallel_workers_per_gather").rows(ordered) == serial);
+}
+
+#[test]
+fn a_loop_stays_where_hashing_would_test_more_rows() {
+    let (_server, mut session) = with_indexes();
+    session.run(SERIAL).run("DROP INDEX b_n_j_idx; CREATE INDEX ON b (j, n)");
+    let range = "SELECT count(b.id) FROM a LEFT JOIN b ON b.j = a.j AND b.n BETWEEN a.id AND a.id + 2";
+    assert!(session.explain("force", "COSTS", range).names().is_empty());
+    let plan = session.check(NODE, "SELECT count(b.j) FROM a LEFT JOIN b ON b.id = a.id AND b.t ILIKE '%7%'");
+    assert!(plan.node(NODE)["Plans"][1]["Filter"].is_null() && plan.node(NODE)["Join Filter"].is_string());
+}
+
+#[test]
+fn a_serializable_transaction_locks_only_what_the_index_finds() {
+    let (_server, mut session) = with_indexes();
+    let query = "SELECT count(b.t) FROM a LEFT JOIN b ON b.id = a.j";
+    assert_eq!(session.run(SERIAL).check(NODE, query).node(NODE)["Switched"], true);
+    session.run("SET winnow.mode = force; BEGIN ISOLATION LEVEL SERIALIZABLE").run(query);
+    let locks =
+        "SELECT bool_or(locktype = 'relation') FROM pg_locks WHERE mode = 'SIReadLock' AND relation = 'b'::regclass";
+    assert_eq!(session.value(locks), "f");
+}
+
+#[test]
+fn a_first_page_reads_no_outer_row_past_its_last() {
+    let (_server, mut session) = with_indexes();
+    session.run(SERIAL).run("CREATE INDEX ON a (id); SET enable_sort = off; SET winnow.switch_after = 9999");
+    let query = "SELECT a.id, b.t FROM a JOIN b USING (id) WHERE a.j IS NULL OR a.j >= 0 ORDER BY a.id LIMIT 100";
+    assert_eq!(session.check(NODE, query).node(NODE)["Plans"][0]["Plans"][0]["Actual Rows"].as_f64(), Some(100.0));
+}

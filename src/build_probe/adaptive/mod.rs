@@ -11,7 +11,7 @@
 mod feed;
 mod meter;
 
-use pgrx::pg_sys::{CustomScanState, PlanState};
+use pgrx::pg_sys::{CustomScanState, NestLoop, PlanState};
 use winnow_engine::rows::Column;
 
 use super::{BuildProbe, Spec, Switching};
@@ -19,7 +19,7 @@ use crate::analysis::sites::Stop;
 use crate::node::explain::Printer;
 use crate::node::statistics::{self, Counts};
 use crate::node::{Execution, Started};
-use crate::pg::{Pg, sys};
+use crate::pg::{Pg, globals, sys};
 use crate::runtime::Shared;
 use crate::scan::filters::Filter;
 use feed::StockLoop;
@@ -27,10 +27,16 @@ use meter::{Building, Meter};
 
 /// If the parent may stop at any row, the node works ahead by at most this fraction of what it has done.
 const MODEST_SHARE: u64 = 8;
+/// It does not work ahead at all for a first page, since the row after that could be far off.
+const FIRST_PAGE_ROWS: u64 = 1024;
 /// Rows in one participant's backlog are lost to the others. So it holds at most this fraction of those that it has joined.
 const PARTIAL_SHARE: u64 = 4;
 /// The slices that show what a row costs, before the backlog is let grow.
 const TRIAL_SLICES: u32 = 2;
+
+fn modest_limit(rows: u64) -> usize {
+    (rows.saturating_sub(FIRST_PAGE_ROWS) / MODEST_SHARE + 1) as usize
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
@@ -85,8 +91,10 @@ impl<'e> Adaptive<'e> {
     }
 
     fn start_looping(&mut self) {
-        // EvalPlanQual has one row for each table.
-        self.phase = if self.node.state().es_epq_active().is_some() { Phase::Rest } else { Phase::Loop };
+        // EvalPlanQual has one row for each table. Under SERIALIZABLE a Seq Scan locks the table, and an index only its pages.
+        let has_index = !self.stock.node().plan().to::<NestLoop>().nestParams().is_empty();
+        let must_loop = self.node.state().es_epq_active().is_some() || (has_index && globals::is_serializable());
+        self.phase = if must_loop { Phase::Rest } else { Phase::Loop };
         self.meter.reset();
     }
 
@@ -100,7 +108,7 @@ impl<'e> Adaptive<'e> {
         let [_, filters] = &mut self.join.filters_by_side(filters);
         let (is_drained, may_switch) = (self.is_drained(), self.phase == Phase::Loop);
         let limit = match self.meter.rows() {
-            rows if !is_drained => (rows / MODEST_SHARE + 1) as usize,
+            rows if !is_drained => modest_limit(rows),
             rows if self.switching.is_partial => (rows / PARTIAL_SHARE + 1) as usize,
             _ => usize::MAX,
         };
@@ -157,7 +165,7 @@ impl<'e> Adaptive<'e> {
 
     /// The loop's next rows, which may be none at the end of a slice.
     fn run_slice(&mut self) -> usize {
-        let limit = if self.is_drained() { usize::MAX } else { (self.returned / MODEST_SHARE + 1) as usize };
+        let limit = if self.is_drained() { usize::MAX } else { modest_limit(self.returned) };
         let (rows, first) = self.join.inputs().backlog().front().expect("the slice's rows");
         // SAFETY: the backlog has the outer side's rows, and keeps the slice until it has ended.
         let (len, ended) = self.meter.watch(|| unsafe { self.stock.read(rows, first, limit) });

@@ -13,7 +13,7 @@
 
 use std::ffi::CStr;
 
-use pgrx::pg_sys::{JoinType as PgJoin, NestLoop, Node, NodeTag, SubPlan, Var};
+use pgrx::pg_sys::{self, JoinType as PgJoin, NestLoop, Node, NodeTag, Oid, SubPlan, Var};
 use winnow_engine::join::{Kind, MAX_KEYS, NullRule};
 
 use super::JoinSpec;
@@ -26,10 +26,11 @@ use crate::analysis::plans::{
 use crate::analysis::sites::{Site, Sites, Stop};
 use crate::analysis::{order, traps, tree};
 use crate::build_probe::{KeySpec, Spec, Switching};
+use crate::expr::datum::Type;
 use crate::in_place::edit::{Editor, KeyExprs};
 use crate::in_place::loops::{WholeTable, key_of};
 use crate::in_place::probe_plans::TableScan;
-use crate::pg::walk::any_node;
+use crate::pg::walk::{any_node, calls};
 use crate::pg::{Pg, Tree, globals, settings, sys};
 
 pub const NAME: &CStr = tree::ADAPTIVE_JOIN;
@@ -89,6 +90,13 @@ struct Conditions<'a> {
     residual: Vec<Pg<'a, Node>>,
 }
 
+/// Whether a condition could take far longer than reading its row, as `body ILIKE '%a%'` can.
+fn is_costly(qual: Pg<Node>) -> bool {
+    let is_long = |var: Pg<Var>| Type::of(var.vartype()).len < 0 && var.vartype() != pg_sys::NUMERICOID;
+    let is_users = |function: Oid| function.to_u32() >= pg_sys::FirstNormalObjectId;
+    sys::contain_leaked_vars(qual) && any_node(qual, |node| node.cast().is_some_and(is_long) || calls(node, &is_users))
+}
+
 /// A filter and the inner side of a key meet rows that the loop never reads, so they must not be able to fail.
 fn sort<'a>(
     sites: &Sites<'a>,
@@ -98,7 +106,8 @@ fn sort<'a>(
 ) -> Conditions<'a> {
     let is_harmless = |tree: Pg<'a, Node>| conduct_of_expr(sites.statement, tree, params) == Conduct::Infallible;
     let own = table.into_iter().flat_map(|scan| scan.quals.iter());
-    let (filter, rest): (Vec<_>, Vec<_>) = own.partition(|&qual| params_in(qual).is_empty() && is_harmless(qual));
+    let (filter, rest): (Vec<_>, Vec<_>) = own
+        .partition(|&qual| params_in(qual).is_empty() && is_harmless(qual) && (params.is_empty() || !is_costly(qual)));
     let mut conditions = Conditions { filter, keys: Vec::new(), residual: Vec::new() };
     for (position, qual) in rest.into_iter().chain(join.joinqual().iter()).enumerate() {
         // The loop computes an index condition's value for each outer row, and its first Join Filter for each pair.
@@ -140,7 +149,17 @@ pub fn adapt<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>) ->
     // The loop stops at a row's first match, and the hash join may try another candidate before that one.
     let can_fail = |&qual: &Pg<'a, Node>| conduct_of_expr(sites.statement, qual, &params) != Conduct::Infallible;
     let can_fail_past_match = is_single && !join.inner_unique() && residual.iter().any(can_fail);
-    let is_possible = params.iter().all(is_tested)
+    // The index of `ON e.device = a.device AND e.at BETWEEN a.start AND a.stop` finds far fewer pairs than the key does.
+    // A Memoize tests each inner row once.
+    let is_tested_more_often = scan
+        .iter()
+        .flat_map(|scan| scan.quals.iter().enumerate().map(move |qual| (scan, qual)))
+        .any(|(scan, (position, qual))| {
+            residual.contains(&qual)
+                && (position < scan.searched || (inner.tag() == NodeTag::T_Memoize && is_costly(qual)))
+        });
+    let is_possible = !is_tested_more_often
+        && params.iter().all(is_tested)
         && !any_node(join.joinqual(), Pg::is::<SubPlan>)
         && !can_fail_past_match
         && !reads_record(site.plan)
@@ -150,7 +169,7 @@ pub fn adapt<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>) ->
         && !sites.has_foreign_write();
     is_possible.then_some(())?;
 
-    let is_inner = |node: Pg<Node>| node.cast::<Var>().is_some_and(|var| var.varno() == pgrx::pg_sys::INNER_VAR);
+    let is_inner = |node: Pg<Node>| node.cast::<Var>().is_some_and(|var| var.varno() == pg_sys::INNER_VAR);
     let is_paired = [join.targetlist().tree(), join.qual().tree()].into_iter().any(|tree| any_node(tree, is_inner));
     let single = if is_paired { Kind::SemiPaired } else { Kind::Semi };
     let (kind, label) = match join.jointype() {
