@@ -1,5 +1,7 @@
 //! A connection, with ways to compare our answers with stock's.
 
+use std::time::Instant;
+
 use postgres::{Client, SimpleQueryMessage};
 
 use crate::Plan;
@@ -78,7 +80,14 @@ impl Session {
     }
 
     pub fn answer(&mut self, sql: &str) -> Answer {
-        match self.fetch(sql) {
+        self.timed_answer(sql).0
+    }
+
+    /// With the milliseconds until all rows had come. Sorting them takes a time that depends on their order.
+    pub fn timed_answer(&mut self, sql: &str) -> (Answer, f64) {
+        let start = Instant::now();
+        let (fetched, time) = (self.fetch(sql), start.elapsed().as_secs_f64() * 1000.0);
+        let answer = match fetched {
             Ok((mut rows, count)) => {
                 rows.sort();
                 Answer::Rows(rows, count)
@@ -91,7 +100,8 @@ impl Session {
                 },
                 None => Answer::Error { code: "08006".into(), message: error.to_string(), context: None },
             },
-        }
+        };
+        (answer, time)
     }
 
     /// The answer under a `winnow.mode`, in a transaction that is rolled back.

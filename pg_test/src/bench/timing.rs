@@ -1,7 +1,6 @@
 //! Timing statements against each other.
 
 use std::fmt;
-use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
 
@@ -56,9 +55,7 @@ impl Timing {
                 contenders.iter().enumerate().zip(&mut times).filter(|(_, times)| times.is_some())
             {
                 session.try_run(&format!("BEGIN; SET statement_timeout = '{limit}s'; {settings}"))?;
-                let start = Instant::now();
-                let answer = session.answer(statement);
-                let time = start.elapsed().as_secs_f64() * 1000.0;
+                let (answer, time) = session.timed_answer(statement);
                 session.roll_back()?;
                 match &answer {
                     Answer::Error { code, .. } if code == TIMED_OUT => *times = None,
