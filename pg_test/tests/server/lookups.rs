@@ -240,10 +240,19 @@ fn any_expression_may_stand_beside_a_lookup() {
 fn a_hashed_exists_is_never_null_under_a_lookup() {
     let (_server, mut session) = with_tables();
     session.run("DELETE FROM a WHERE id > 300").run(NO_JOINS);
-    session.check(
-        NODE,
-        "SELECT id FROM a WHERE id < 0 OR NOT EXISTS (SELECT FROM b WHERE b.id = a.id AND b.j = 60 / (a.j + 1))",
-    );
+    session.check(NODE, "SELECT id FROM a WHERE id < 0 OR NOT EXISTS (SELECT FROM b WHERE b.id = a.id AND b.j = a.j)");
+}
+
+#[test]
+fn a_hashed_subquery_of_nulls_keeps_its_left_side_from_failing() {
+    let (_server, mut session) = with_tables();
+    session.run(NO_JOINS).run("UPDATE b SET k = NULL; CREATE INDEX ON b (k); ANALYZE");
+    for test in ["NOT (60 / j NOT IN (SELECT k FROM b))", "NOT ((id, 60 / j) NOT IN (SELECT id, k FROM b))"] {
+        for mode in ["off", "auto", "force"] {
+            let query = format!("SET winnow.mode = {mode}; SELECT count(*) FROM a WHERE id < 30 AND {test}");
+            assert_eq!(session.value(&query), "0", "{query}");
+        }
+    }
 }
 
 #[test]

@@ -47,7 +47,11 @@ pub fn serve<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, top: Pg<'a, Plan>, 
     let is_looped = calls.iter().any(|call| !call.subplan.useHashTable());
     let is_wanted = !is_tiny(below_material(top))
         && (is_looped || settings::is_forced() || needs_few_probes(statement, top, calls));
-    let comparison = is_wanted.then(|| compare(statement, first))??;
+    // Such a hashed SubPlan drops the rows with a NULL, and evaluates its left side only if another is left.
+    let hides_error = |call: &Call<'a>| {
+        call.subplan.useHashTable() && call.subplan.unknownEqFalse() && can_fail(call.subplan.testexpr())
+    };
+    let comparison = (is_wanted && !calls.iter().any(hides_error)).then(|| compare(statement, first))??;
     let below = Some(conduct_of(statement, top)).filter(|&conduct| conduct < Conduct::Volatile)?;
     // Stock evaluates the left side only if the subquery has a row. So the lookup computes what could fail.
     let is_passed =
