@@ -25,10 +25,11 @@ fn probes_follow_three_valued_logic_with_any_index_and_scan() {
         for subquery in
             ["i FROM s", "i FROM s WHERE j = 3", "DISTINCT i FROM s WHERE id > 900", "i FROM s WHERE id < 0"]
         {
-            for left in ["i", "l", "i + 1"] {
+            // A hashed IN in a filter is left to stock if its left side could fail.
+            for (left, safe) in [("i", "i"), ("l", "l"), ("i + 1", "i | 1")] {
                 for query in [
                     format!("SELECT *, {left} IN (SELECT {subquery}) FROM t"),
-                    format!("SELECT * FROM t WHERE l = 5 OR {left} IN (SELECT {subquery})"),
+                    format!("SELECT * FROM t WHERE l = 5 OR {safe} IN (SELECT {subquery})"),
                     format!("SELECT * FROM t WHERE l > 5 AND (l = 9 OR {left} <> ALL (SELECT {subquery}))"),
                 ] {
                     let plan = session.check(NODE, &query);
