@@ -2,11 +2,11 @@
 
 use std::collections::VecDeque;
 
-use winnow_engine::hash::RuntimeFilter;
 use winnow_engine::rows::{Batch, Column};
 
 use crate::expr::datum::Arena;
 use crate::scan::Wanted;
+use crate::scan::filters::{Filter, Positions, Test};
 
 /// What a batch takes for each value, apart from what it points to.
 const VALUE_BYTES: usize = 13;
@@ -112,23 +112,23 @@ pub struct KeyBits {
 }
 
 impl KeyBits {
+    pub fn filter(&mut self) -> Filter<'_> {
+        Filter { columns: Positions::from_slice(&[self.column]), test: self }
+    }
+
     fn place(&self, key: u64) -> (usize, u64) {
         let hash = (key ^ key >> 32).wrapping_mul(0x9E37_79B9_7F4A_7C15);
         ((((hash >> 32) * self.words.len() as u64) >> 32) as usize, 1 << (hash >> 20 & 63) | 1 << (hash >> 26 & 63))
     }
 }
 
-impl RuntimeFilter for KeyBits {
-    fn column(&self) -> usize {
-        self.column
-    }
-
+impl Test for KeyBits {
     fn wants(&mut self, _rows: usize) -> bool {
         true
     }
 
-    fn apply(&mut self, keys: &[u64], needed: &mut [bool]) {
-        for (&key, needed) in keys.iter().zip(needed) {
+    unsafe fn apply(&mut self, values: &mut [Column], needed: &mut [bool]) {
+        for (&key, needed) in values[0].words.iter().zip(needed) {
             let (word, bits) = self.place(key);
             *needed = self.words[word] & bits == bits;
         }

@@ -145,10 +145,14 @@ impl<'e> BuildProbe<'e> {
         let may_thin = [kind == Kind::Inner && self.may_thin_table(), kind.keeps(Side::Build) == Keep::None];
         let mut sides = [Vec::new(), Vec::new()];
         for filter in filters {
-            if let Some((side, column)) =
-                self.returned.origin(filter.column).filter(|&(side, _)| may_thin[side as usize])
-            {
-                sides[side as usize].push(Filter { column, test: filter.test });
+            let origins = filter.columns.iter().map(|&column| self.returned.origin(column));
+            let columns_in = |side: Side| {
+                let columns =
+                    origins.clone().map(|origin| origin.filter(|origin| origin.0 == side).map(|origin| origin.1));
+                Some((side, columns.collect::<Option<_>>().filter(|_| may_thin[side as usize])?))
+            };
+            if let Some((side, columns)) = [Side::Build, Side::Probe].into_iter().find_map(columns_in) {
+                sides[side as usize].push(Filter { columns, test: filter.test });
             }
         }
         sides

@@ -10,6 +10,7 @@ use winnow_engine::rows::{Batch, Column};
 use super::Spec;
 use super::backlog::{Backlog, KeyBits};
 use super::confirm::Confirmation;
+use super::key_filter::{FilterKeys, KeyFilter};
 use super::layout::Layout;
 use crate::analysis::hazards::ReadAhead;
 use crate::analysis::plans::hides_rows;
@@ -54,6 +55,8 @@ pub struct Inputs<'e> {
     expr_context: Pg<'e, ExprContext>,
     batch_size: BatchSize,
     has_hidden_rows: bool,
+    /// `None` if the probe side cannot be filtered by its keys.
+    filter_keys: Option<FilterKeys>,
     /// The start of the first probe input.
     backlog: Backlog,
     /// For the build and the probe side, the columns of a key that is an integer as it stands.
@@ -100,6 +103,7 @@ impl<'e> Inputs<'e> {
             expr_context,
             batch_size: BatchSize::default(),
             has_hidden_rows: hides_rows(estate.es_plannedstmt()),
+            filter_keys: FilterKeys::new(&layout.sides[1].keys),
             backlog: Backlog::new(spec.backlog_bytes(node.limits().budget_bytes)),
             integer_key: layout.integer_key(),
             probe_keys: None,
@@ -220,9 +224,8 @@ unsafe impl engine::Inputs for Filtered<'_, '_, '_> {
     fn read(&mut self, input: usize, batch: &mut Batch, limit: usize, own: Option<&mut dyn RuntimeFilter>) -> bool {
         // The first probe row may be read only to see whether there is one.
         let takes_others = input == 0 || self.inputs.inputs[input].rows_read > 0;
-        let mut filters = renamed(&mut self.filters[input.min(1)], |column| takes_others.then_some(column));
-        filters.extend(own.map(|test| Filter { column: test.column(), test }));
-        self.inputs.read(input, batch, limit, filters)
+        let others = if takes_others { &mut self.filters[input.min(1)][..] } else { &mut [] };
+        self.inputs.read(input, batch, limit, own, others)
     }
 
     unsafe fn compute_keys(&mut self, input: usize, batch: &mut Batch) {
@@ -248,10 +251,18 @@ impl<'e> Inputs<'e> {
         Filtered { inputs: self, filters }
     }
 
-    fn read<'b>(&'b mut self, input: usize, batch: &'b mut Batch, limit: usize, mut filters: Vec<Filter<'b>>) -> bool {
+    fn read(
+        &mut self,
+        input: usize,
+        batch: &mut Batch,
+        limit: usize,
+        own: Option<&mut dyn RuntimeFilter>,
+        others: &mut [Filter],
+    ) -> bool {
         let is_build = input == 0;
-        filters
-            .extend(self.probe_keys.as_mut().filter(|_| is_build).map(|test| Filter { column: test.column(), test }));
+        let mut key_filter;
+        let mut filters = renamed(others, Some);
+        filters.extend(self.probe_keys.as_mut().filter(|_| is_build).map(KeyBits::filter));
         self.is_thinned |= is_build && !filters.is_empty();
         let waiting = self.backlog.front().filter(|_| input == 1);
         let (side, input) = (&mut self.sides[input.min(1)], &mut self.inputs[input]);
@@ -277,6 +288,11 @@ impl<'e> Inputs<'e> {
             ReadAhead::Modestly => input.rows_read / MODEST_SHARE + 1,
             ReadAhead::Never => 1,
         };
+        if let Some((filter, room)) = own.zip(self.filter_keys.as_mut()) {
+            let columns = room.values.clone();
+            key_filter = KeyFilter { filter, room, keys: &mut side.keys, context: self.expr_context };
+            filters.push(Filter { columns, test: &mut key_filter });
+        }
         let mut sink = Sink {
             is_eager: input.read_ahead != ReadAhead::Freely,
             filters,

@@ -10,6 +10,7 @@ pub mod cost;
 mod execution;
 mod explain;
 mod inputs;
+mod key_filter;
 mod layout;
 mod output;
 pub mod scan_tuple;

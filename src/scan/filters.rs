@@ -1,7 +1,7 @@
 //! Runtime filters on their way from operators to a scan, and their keys in its tuples.
 
 use pgrx::pg_sys::TupleDescData;
-use winnow_engine::hash::RuntimeFilter;
+use smallvec::SmallVec;
 use winnow_engine::rows::Column;
 
 use super::deform::{Deformer, Tuple};
@@ -10,30 +10,52 @@ use crate::pg::Pg;
 /// The counts that order the filters are halved at this many rows, so that they follow clustered data.
 const MEMORY_ROWS: usize = 1 << 16;
 
-/// A filter, with the column that has its keys for whoever holds this.
+/// Tells from some of its values that a row cannot affect the result.
+pub trait Test {
+    /// Whether to apply it to so many rows. False while it rejects too few.
+    fn wants(&mut self, rows: usize) -> bool;
+
+    /// Says of each row whether it is needed. It leaves the values as they were.
+    ///
+    /// # Safety
+    /// There must be a column of live values for each of the filter's, with a row for each flag.
+    unsafe fn apply(&mut self, values: &mut [Column], needed: &mut [bool]);
+}
+
+pub type Positions = SmallVec<[usize; 4]>;
+
+/// A test, with the columns that have its values for whoever holds this.
 pub struct Filter<'a> {
-    pub column: usize,
-    pub test: &'a mut dyn RuntimeFilter,
+    pub columns: Positions,
+    pub test: &'a mut dyn Test,
 }
 
-/// Borrows those filters whose columns have another name below.
+/// Borrows those filters whose columns all have another name below.
 pub fn renamed<'a>(filters: &'a mut [Filter], rename: impl Fn(usize) -> Option<usize>) -> Vec<Filter<'a>> {
-    filters.iter_mut().filter_map(|filter| Some(Filter { column: rename(filter.column)?, test: filter.test })).collect()
+    let borrow = |filter: &'a mut Filter| {
+        let columns = filter.columns.iter().map(|&column| rename(column)).collect::<Option<_>>()?;
+        Some(Filter { columns, test: filter.test })
+    };
+    filters.iter_mut().filter_map(borrow).collect()
 }
 
-/// An attribute that is decoded ahead of the others.
-pub struct KeyColumn {
-    pub target: usize,
+/// Attributes that are decoded ahead of the others.
+pub struct EarlyColumns {
+    pub targets: Positions,
     deformer: Deformer,
-    values: [Column; 1],
+    values: Vec<Column>,
     tested: usize,
     passed: usize,
 }
 
-impl KeyColumn {
-    pub fn new(descriptor: Pg<TupleDescData>, (attribute, target): (usize, usize)) -> Self {
-        let deformer = Deformer::new(descriptor, &[(attribute, 0)]);
-        Self { target, deformer, values: [Column::default()], tested: 0, passed: 0 }
+impl EarlyColumns {
+    /// `attributes` pairs an attribute's index with its column. `None` if a target is not among those.
+    pub fn new(descriptor: Pg<TupleDescData>, attributes: &[(usize, usize)], targets: &Positions) -> Option<Self> {
+        let attribute_of = |target: usize| attributes.iter().find(|pair| pair.1 == target).map(|pair| pair.0);
+        let wanted = targets.iter().enumerate().map(|(position, &target)| Some((attribute_of(target)?, position)));
+        let deformer = Deformer::new(descriptor, &wanted.collect::<Option<Vec<_>>>()?);
+        let values = targets.iter().map(|_| Column::default()).collect();
+        Some(Self { targets: targets.clone(), deformer, values, tested: 0, passed: 0 })
     }
 
     pub fn is_slow(&self) -> bool {
@@ -48,16 +70,20 @@ impl KeyColumn {
     /// Says of each tuple whether it is needed.
     ///
     /// # Safety
-    /// The tuples must be the relation's, and pinned.
-    pub unsafe fn test(&mut self, filter: &mut dyn RuntimeFilter, tuples: &[Tuple], needed: &mut Vec<bool>) {
-        if self.values[0].words.len() < tuples.len() {
-            self.values = [Column::new(tuples.len().next_power_of_two())];
+    /// The tuples must be the relation's, and pinned. The test must be that of a filter on these targets.
+    pub unsafe fn test(&mut self, test: &mut dyn Test, tuples: &[Tuple], needed: &mut Vec<bool>) {
+        for column in &mut self.values {
+            if column.words.len() < tuples.len() {
+                *column = Column::new(tuples.len().next_power_of_two());
+            }
+            column.clear_nulls();
         }
-        self.values[0].clear_nulls();
-        // SAFETY: the caller vouches for it.
-        unsafe { self.deformer.deform(tuples, &mut self.values, 0) };
         needed.resize(tuples.len(), true);
-        filter.apply(&self.values[0].words[..tuples.len()], needed);
+        // SAFETY: the caller vouches for it.
+        unsafe {
+            self.deformer.deform(tuples, &mut self.values, 0);
+            test.apply(&mut self.values, needed);
+        }
         let shift = u32::from(self.tested > MEMORY_ROWS);
         self.tested = (self.tested >> shift) + tuples.len();
         self.passed = (self.passed >> shift) + needed.iter().filter(|&&needed| needed).count();

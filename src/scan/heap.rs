@@ -9,7 +9,7 @@ use pgrx::pg_sys::{self, Const, HeapScanDescData, ItemPointerData, Node, Param, 
 use winnow_engine::rows::{Column, prefetch};
 
 use super::deform::{Deformer, Tuple};
-use super::filters::KeyColumn;
+use super::filters::EarlyColumns;
 use super::{BatchSource, Sink, Wanted};
 use crate::analysis::failure::can_fail;
 use crate::analysis::renaming::{plain_outputs, position_of};
@@ -51,9 +51,9 @@ pub struct HeapReader<'e> {
     lines: Vec<u16>,
     position: usize,
     passed: Vec<bool>,
-    /// Each wanted attribute that is passed by value, with its column. Those that a runtime filter has tested are in `keys`.
-    words: Vec<(usize, usize)>,
-    keys: Vec<KeyColumn>,
+    /// Each wanted attribute, with its column. Those that a runtime filter has tested are in `keys`.
+    attributes: Vec<(usize, usize)>,
+    keys: Vec<EarlyColumns>,
     filters_precede_quals: bool,
     /// The rest of a row takes long enough to decode for a lone filter to pay, though the reader tests the key again.
     has_slow_rest: bool,
@@ -117,13 +117,11 @@ impl<'e> HeapReader<'e> {
         } else {
             condition_deformer.is_slow()
         };
-        let is_word =
-            |&(_, target): &(usize, usize)| wanted.iter().any(|column| column.target == target && column.kind.by_value);
         let references = wanted.iter().filter(|column| !column.kind.by_value).count();
         Some(Self {
             scan,
             wanted: wanted.to_vec(),
-            words: attributes.into_iter().filter(is_word).collect(),
+            attributes,
             keys: Vec::new(),
             filters_precede_quals: precedes_quals,
             has_slow_rest: precedes_quals || deformer.is_slow(),
@@ -260,26 +258,30 @@ impl<'e> HeapReader<'e> {
             return;
         }
         for filter in &sink.filters {
-            let is_new = self.keys.iter().all(|key| key.target != filter.column);
-            let word = self.words.iter().find(|&&(_, target)| is_new && target == filter.column);
-            self.keys.extend(word.map(|&word| KeyColumn::new(self.scan.ss_currentRelation().rd_att(), word)));
+            if self.keys.iter().all(|key| key.targets != filter.columns) {
+                let descriptor = self.scan.ss_currentRelation().rd_att();
+                self.keys.extend(EarlyColumns::new(descriptor, &self.attributes, &filter.columns));
+            }
         }
-        self.keys.sort_by_key(KeyColumn::passed_share);
+        self.keys.sort_by_key(EarlyColumns::passed_share);
         let (offered, is_lone) = (self.tuples.len(), sink.filters.len() == 1);
         for index in 0..self.keys.len() {
-            let KeyColumn { target, .. } = self.keys[index];
-            let is_own = self.wanted.iter().any(|column| column.target == target && column.is_key);
-            let has_references = self.wanted.iter().any(|column| !column.kind.by_value);
+            let key = &self.keys[index];
+            let only_repeats = |column: &Wanted| {
+                if key.targets.contains(&column.target) { column.is_key } else { column.kind.by_value }
+            };
             if is_lone
-                && is_own
                 && sink.tests_keys_again
-                && !has_references
-                && (!self.has_slow_rest || self.keys[index].is_slow())
+                && self.wanted.iter().all(only_repeats)
+                && (!self.has_slow_rest || key.is_slow())
             {
                 continue;
             }
-            for filter in sink.filters.iter_mut().filter(|filter| filter.column == target) {
-                if !self.tuples.is_empty() && filter.test.wants(self.tuples.len()) {
+            for filter in &mut sink.filters {
+                if filter.columns == self.keys[index].targets
+                    && !self.tuples.is_empty()
+                    && filter.test.wants(self.tuples.len())
+                {
                     // SAFETY: the tuples are on the pinned page.
                     unsafe { self.keys[index].test(filter.test, &self.tuples, &mut self.passed) };
                     self.keep_passed();

@@ -5,7 +5,7 @@ use super::env::Env;
 use super::kind::Side;
 use super::plan::Plan;
 use crate::hash::{BloomOnTrial, RuntimeFilter, Trial};
-use crate::rows::{select, select_all};
+use crate::rows::{Batch, Staging, select, select_all};
 use crate::runtime::{Counter, Stats};
 use crate::storage::partition_of;
 
@@ -21,6 +21,7 @@ pub struct Filters {
     trial: Trial,
     /// The current batch has passed the runtime filter, which includes the Bloom filters.
     is_filtered: bool,
+    keys: Staging,
     hashes: Vec<u64>,
     rows: Vec<u32>,
     evicted: Vec<u32>,
@@ -33,13 +34,14 @@ impl Filters {
             table_filter: built.table_filter.map(|filter| BloomOnTrial::new(filter, MIN_RESIDENT_SHARE)),
             trial: Trial::new(MIN_FILTERED_SHARE),
             is_filtered: false,
+            keys: Staging::default(),
             hashes: Vec::new(),
             rows: Vec::new(),
             evicted: Vec::new(),
         }
     }
 
-    /// Runs a read, with a runtime filter if the key is one word and unmatched rows are not returned.
+    /// Runs a read, with a runtime filter if this is a join on keys that does not return unmatched rows.
     ///
     /// # Safety
     /// `built` must be the one that this was made from, and the Index phase must have ended.
@@ -51,13 +53,13 @@ impl Filters {
     ) -> bool {
         let plan = env.plan;
         let drops_unmatched = !plan.spec.kind.keeps(Side::Probe).wants(false) && plan.null_aware_keys == 0;
-        let column = plan.layouts(Side::Probe).key_only.key.lone_word();
-        let Some(column) = column.filter(|_| drops_unmatched && built.shortcut.is_none()) else {
+        let is_keyed_join = !plan.spec.keys.is_empty() && !plan.spec.kind.is_set_operation();
+        if !drops_unmatched || !is_keyed_join || built.shortcut.is_some() {
             return read(env, None);
-        };
+        }
         self.is_filtered = false;
         let mut runtime_filter =
-            KeyFilter { filters: self, plan, built, resident: env.resident(), column, stats: Stats::default() };
+            KeyFilter { filters: self, plan, built, resident: env.resident(), stats: Stats::default() };
         let has_more = read(env, Some(&mut runtime_filter));
         env.participant.stats.absorb(&runtime_filter.stats);
         has_more
@@ -110,27 +112,33 @@ struct KeyFilter<'a> {
     plan: &'a Plan,
     built: &'a Built,
     resident: usize,
-    column: usize,
     stats: Stats,
 }
 
 impl RuntimeFilter for KeyFilter<'_> {
-    fn column(&self) -> usize {
-        self.column
-    }
-
     fn wants(&mut self, rows: usize) -> bool {
         self.filters.trial.wants(rows)
     }
 
-    fn apply(&mut self, keys: &[u64], needed: &mut [bool]) {
-        let Filters { filter, trial, is_filtered, hashes, rows, evicted, .. } = self.filters;
+    unsafe fn apply(&mut self, batch: &Batch, needed: &mut [bool]) {
+        let Filters { filter, trial, is_filtered, keys, hashes, rows, evicted, .. } = self.filters;
+        let words = &batch.columns[self.plan.spec.sides[1].keys[0]].words[..batch.len];
         needed.fill(false);
-        select_all(rows, keys.len());
-        self.built.bitmap.iter().for_each(|bitmap| bitmap.probe(keys, rows, needed));
+        select_all(rows, batch.len);
+        self.built.bitmap.iter().for_each(|bitmap| bitmap.probe(words, rows, needed));
         if !self.built.table_is_empty || self.resident < self.plan.budget.partitions {
-            hashes.clear();
-            hashes.extend(keys.iter().map(|&key| self.plan.hasher.word(key)));
+            let layout = &self.plan.layouts(Side::Probe).key_only;
+            if layout.key.lone_word().is_some() {
+                hashes.clear();
+                hashes.extend(words.iter().map(|&key| self.plan.hasher.word(key)));
+            } else {
+                select_all(evicted, batch.len);
+                // SAFETY: the caller vouches for the keys, and the rows have just been packed.
+                unsafe {
+                    layout.pack(batch, evicted, keys);
+                    self.plan.hasher.keys(layout, &keys.rows, hashes);
+                }
+            }
             split_evicted(self.plan, self.resident, hashes, rows, evicted);
             // SAFETY: this filter has one part, for every hash, and `built` is borrowed.
             filter.iter_mut().for_each(|filter| unsafe { filter.retain(&mut self.stats, hashes, evicted) });
@@ -145,7 +153,7 @@ impl RuntimeFilter for KeyFilter<'_> {
             }
         }
         let rejected = needed.iter().filter(|&&needed| !needed).count();
-        trial.fails(keys.len(), rejected);
+        trial.fails(batch.len, rejected);
         self.stats[Counter::RuntimeFilterRows] += rejected as u64;
         self.stats[Counter::ProbeRows] += rejected as u64;
         *is_filtered = true;

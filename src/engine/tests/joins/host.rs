@@ -107,6 +107,22 @@ struct Tuples<'a> {
     reads: usize,
 }
 
+fn fill(batch: &mut Batch, tuples: &[&Vec<Value>]) {
+    batch.len = tuples.len();
+    for (index, column) in batch.columns.iter_mut().enumerate().filter(|(_, column)| column.is_used()) {
+        column.clear_nulls();
+        for (row, tuple) in tuples.iter().enumerate() {
+            match &tuple[index] {
+                Value::Null => column.set_null(row),
+                Value::Int(int) => column.words[row] = *int as u64,
+                Value::Bytes(bytes) => {
+                    (column.words[row], column.lens[row]) = (bytes.as_ptr() as u64, bytes.len() as u32)
+                }
+            }
+        }
+    }
+}
+
 // SAFETY: addresses point into the case, which outlives the join.
 unsafe impl Inputs for Tuples<'_> {
     fn read(
@@ -124,27 +140,15 @@ unsafe impl Inputs for Tuples<'_> {
         if let Some(runtime_filter) = runtime_filter.filter(|_| offered > 0 && !self.reads.is_multiple_of(3))
             && runtime_filter.wants(offered)
         {
-            // The word of a NULL is arbitrary, so here it is one that has no match.
-            let word = |value: &Value| if let Value::Int(int) = value { *int as u64 } else { 0x5a5a_5a5a_5a5a_5a5a };
-            let (keys, mut needed): (Vec<_>, Vec<_>) =
-                tuples.iter().map(|tuple| (word(&tuple[runtime_filter.column()]), true)).unzip();
-            runtime_filter.apply(&keys, &mut needed);
+            let keys = spec.sides[1].keys.iter().copied();
+            let (mut keys, mut needed) = (Batch::new(batch.columns.len(), keys, offered), vec![true; offered]);
+            fill(&mut keys, &tuples);
+            // SAFETY: the batch has the key columns, which point into the case.
+            unsafe { runtime_filter.apply(&keys, &mut needed) };
             tuples = tuples.into_iter().zip(needed).filter_map(|(tuple, needed)| needed.then_some(tuple)).collect();
         }
         self.reads += 1;
-        batch.len = tuples.len();
-        for (index, column) in batch.columns.iter_mut().enumerate().filter(|(_, column)| column.is_used()) {
-            column.clear_nulls();
-            for (row, tuple) in tuples.iter().enumerate() {
-                match &tuple[index] {
-                    Value::Null => column.set_null(row),
-                    Value::Int(int) => column.words[row] = *int as u64,
-                    Value::Bytes(bytes) => {
-                        (column.words[row], column.lens[row]) = (bytes.as_ptr() as u64, bytes.len() as u32)
-                    }
-                }
-            }
-        }
+        fill(batch, &tuples);
         thread::yield_now();
         offered > 0
     }
