@@ -5,11 +5,10 @@ use winnow_engine::hash::RuntimeFilter;
 use winnow_engine::rows::{Batch, Column};
 
 use crate::expr::datum::{Arena, is_toasted};
-use crate::expr::equality::KeyEncoding;
 use crate::expr::keys::{BatchSize, KeyColumns, Keys};
+use crate::pg::Pg;
 use crate::pg::error::guard;
 use crate::pg::executor::reset;
-use crate::pg::{Pg, sys};
 use crate::scan::filters::{Positions, Test};
 
 /// Room for the keys of one page.
@@ -23,12 +22,9 @@ pub struct FilterKeys {
 }
 
 impl FilterKeys {
-    /// `None` if making a key could fail. A filter sees rows that a join below would have dropped.
+    /// `None` if making a key could fail. A filter sees rows that the scan's qual or a join below would have dropped.
     pub fn new(keys: &[KeyColumns]) -> Option<Self> {
-        let is_safe = |key: &KeyColumns| {
-            key.expr.is_none()
-                && (key.equality.encoding() != KeyEncoding::Hashed || sys::get_func_leakproof(key.equality.function()))
-        };
+        let is_safe = |key: &KeyColumns| key.expr.is_none() && key.equality.encodes_any_value();
         let width = keys.iter().map(|key| key.key + 1).max().filter(|_| keys.iter().all(is_safe))?;
         let mut values: Positions = keys.iter().map(|key| key.value).collect();
         values.sort_unstable();

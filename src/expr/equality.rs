@@ -131,6 +131,24 @@ impl Equality {
         self.function
     }
 
+    /// Whether every value has a key. A leakproof equality does not promise that: `hashoidvector` rejects some arrays.
+    pub fn encodes_any_value(self) -> bool {
+        use pg_sys::*;
+        const TOTAL: [u32; 9] = [
+            F_HASHTEXT,
+            F_HASHBPCHAR,
+            F_HASHNAME,
+            F_HASHINET,
+            F_HASHMACADDR,
+            F_HASHMACADDR8,
+            F_INTERVAL_HASH,
+            F_TIMETZ_HASH,
+            F_PG_LSN_HASH,
+        ];
+        let is_total = |hash: Oid| TOTAL.contains(&hash.to_u32()) || sys::get_func_leakproof(hash);
+        self.encoding != KeyEncoding::Hashed || self.hash_functions.into_iter().all(is_total)
+    }
+
     /// The hash function, if it is the same for both arguments and anyone may call it.
     pub fn common_hash(self) -> Option<Oid> {
         let [left, right] = self.hash_functions;

@@ -246,9 +246,21 @@ fn keys_of_any_type_are_rejected_in_the_scan() {
                 let query = format!("SELECT id, pad FROM {probe} WHERE ({key}) IN (SELECT {key} FROM few)");
                 let rejected =
                     session.check("WinnowDedupSemi", &query).count("WinnowDedupSemi", "Rows Rejected In Scan");
-                // An array's equality is not leakproof.
+                // An array's hash function could fail.
                 assert!(if key == "r" { rejected == 0 } else { rejected > 18000 }, "{query}: {rejected}");
             }
         }
     });
+}
+
+#[test]
+fn a_filter_hashes_no_value_that_has_no_hash() {
+    let server = server("");
+    let mut session = server.connect();
+    session.run(
+        "CREATE TABLE f AS SELECT g AS id, (g % 500)::text::oidvector AS v, 'pad' || g AS pad FROM generate_series(1, 9000) g;
+         CREATE TABLE few AS SELECT v FROM f WHERE id < 5; ANALYZE;
+         INSERT INTO f VALUES (0, ARRAY[[1, 2], [3, 4]]::oidvector, 'x'); SET winnow.semi_direction = forward",
+    );
+    session.check("WinnowDedupSemi", "SELECT pad FROM f WHERE pad <> 'x' AND v IN (SELECT v FROM few)");
 }
