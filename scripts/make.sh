@@ -77,7 +77,8 @@ test)
         pgrx_test
     fi
     say "Testing against PostgreSQL $major"
-    with_server test --lib --test layers --test server -- "${skipped[@]}"
+    # A test waits for its server a good part of the time.
+    with_server test --lib --test layers --test server -- --test-threads=$((2 * $(nproc))) "${skipped[@]}"
     ;;
 install)
     prepare_given

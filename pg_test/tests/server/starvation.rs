@@ -22,11 +22,7 @@ const OPERATORS: [(&str, &str, &str); 11] = [
     ("WinnowIntersect", "auto", "SELECT count(*) FROM (SELECT id, j FROM l INTERSECT SELECT id, j FROM r) s"),
     ("WinnowExcept", "auto", "SELECT max(t) FROM (SELECT t, n FROM l EXCEPT ALL SELECT t, n FROM r) s"),
     ("WinnowHashJoin", "auto", "SELECT max(l.t || r.t) FROM l FULL JOIN r USING (k)"),
-    (
-        "WinnowLookup",
-        "auto",
-        "SELECT count(*) FROM l WHERE id < 9 AND (SELECT max(u::text) FROM r WHERE r.t = l.t) > ''",
-    ),
+    ("WinnowLookup", "auto", "SELECT count(*) FROM l WHERE id < 9 AND (SELECT u::text FROM r WHERE r.t = l.t) > ''"),
 ];
 
 /// Fails the first allocation of the statement, then the second, and so on until it makes no more.
@@ -114,7 +110,7 @@ fn each_allocation_of_an_edited_plan_can_fail() {
     );
     for (node, query) in [
         ("WinnowLookup", "SELECT id FROM r l WHERE 9 / (j + 1) > 1 AND j + 890 NOT IN (SELECT id FROM r) LIMIT 3"),
-        ("WinnowLookup", "SELECT sum((SELECT max(id) FROM r WHERE r.j < l.j)) FROM r l WHERE id < 20"),
+        ("WinnowLookup", "SELECT sum((SELECT sum(id) FROM r WHERE r.j < l.j)) FROM r l WHERE id < 20"),
         ("WinnowHashJoin", "SELECT count(*) FROM r l JOIN r ON l.t::int = r.j"),
         (
             "WinnowAdaptiveJoin",
