@@ -7,6 +7,7 @@
 //! | Storing | The stored rows that may match. If it wants more, the child is read on, and those rows are stored too |
 //!
 //! So the child is read only as far as some scan would have read it, give or take a batch where that is harmless.
+//! A table that has spilled may be filled further, since it is searched fastest once it is complete.
 
 use pgrx::pg_sys::{CustomScanState, Param};
 use winnow_engine::lookup::Table;
@@ -18,6 +19,7 @@ use super::extreme::Extreme;
 use super::hashing::{Hasher, NULL_HASH};
 use super::probes::{Probes, passes};
 use super::{Keys, STORED_KEYS, Spec, WANTED_KEYS};
+use crate::analysis::hazards::ReadAhead;
 use crate::expr::datum::Type;
 use crate::node::explain::Printer;
 use crate::node::plan::exprs_of;
@@ -188,6 +190,7 @@ impl<'e> Lookup<'e> {
             }
             self.looped_rows = None;
         }
+        self.read_ahead();
         if self.has_stored_null
             && self.is_lone
             && self.has_keys
@@ -215,6 +218,19 @@ impl<'e> Lookup<'e> {
         // SAFETY: the table always gets this host.
         unsafe { table.find(&mut self.host, self.wanted) };
         Step::Matches
+    }
+
+    fn read_ahead(&mut self) {
+        let is_harmless = self.spec.read_ahead != ReadAhead::Never && !self.spec.key_can_fail;
+        if let Store::Table { table, .. } = &mut self.store
+            && is_harmless
+            && table.is_worth_doubling()
+        {
+            let goal = 2 * self.stored_rows;
+            while self.stored_rows < goal && self.fetch() {
+                self.store_batch();
+            }
+        }
     }
 
     /// The next rows of a loop. Comparing the hashes of integers takes less than stock's expression does.

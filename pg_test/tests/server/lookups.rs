@@ -343,3 +343,19 @@ fn a_join_filter_is_a_key_of_the_scan_below_it() {
     let plan = session.check(NODE, query);
     assert!(plan.nodes().iter().any(|node| node["Node Type"] == "Hash Join" && node["Plans"][0]["Builds"] == 1));
 }
+
+#[test]
+fn a_spilled_table_is_filled_ahead_of_its_searches_unless_that_could_fail() {
+    let server = server("");
+    let mut session = server.connect();
+    session.run(SERIAL).run(NO_JOINS).run(
+        "CREATE TABLE s AS SELECT i AS id, hashint8extended(i, 0) AS k FROM generate_series(1, 400000) i;
+         CREATE TABLE t AS SELECT * FROM s LIMIT 100000; ANALYZE; SET work_mem = '64kB'; SET hash_mem_multiplier = 1",
+    );
+    for (filter, rows) in [("true", 150_000..400_001), ("1 / (100001 - id) < 9", 100_000..100_001)] {
+        let query = format!("SELECT count(*) FROM t WHERE k NOT IN (SELECT k FROM s WHERE {filter})");
+        assert_eq!(session.value(&query), "0");
+        let built = session.explain("auto", "ANALYZE", &query).count(NODE, "Build Rows");
+        assert!(rows.contains(&built), "{built} rows in {query}");
+    }
+}

@@ -6,6 +6,7 @@
 //! New rows go to a [`Segment`] in memory. When that fills the budget, it is written out as a [`Run`] that is sorted
 //! by hash, so that a key costs one small read in each run. Runs are merged as they pile up. Once no more rows will
 //! come, and searches have lost as much time as that would take, all are merged into one.
+//! Until then the table [tells](Table::is_worth_doubling) its caller when to hurry towards that state.
 
 mod run;
 mod segment;
@@ -20,6 +21,8 @@ use segment::Segment;
 const FAN_IN: usize = 8;
 /// A read from a file takes about as long as merging this many words.
 const WORDS_WORTH_A_READ: u64 = 128;
+/// Searching this many words of a run takes about as long as merging one.
+const SEARCHED_WORTH_A_MERGED: u64 = 16;
 
 /// The low half of a row's first word is its hash. The high half is a link in memory, and its size on disk.
 fn hash_in(header: u64) -> u32 {
@@ -51,8 +54,8 @@ pub struct Table {
     /// Has every hash that is on disk.
     filter: Option<GrowingBloom>,
     is_complete: bool,
-    /// Reads of a run that did not have the key.
-    wasted_reads: u64,
+    /// What searches have spent that one final run would have spared them, in words merged. `None` once there is that run.
+    lost: Option<u64>,
     /// `None` stands for every row.
     wanted: Option<u32>,
     place: Place,
@@ -75,7 +78,7 @@ impl Table {
             runs: Vec::new(),
             filter: None,
             is_complete: false,
-            wasted_reads: 0,
+            lost: Some(0),
             wanted: None,
             place: Place::End,
             reader: Reader::default(),
@@ -115,6 +118,17 @@ impl Table {
             self.segment.push(&self.participant.memory, spread(hashes[row as usize]), body, limit);
         }
         self.participant.stats[Counter::BuildRows] += chosen.len() as u64;
+    }
+
+    /// True, once, when searches have lost as much time as adding as many rows again would take.
+    pub fn is_worth_doubling(&mut self) -> bool {
+        let is_worth = !self.is_complete && self.has_lost_a_merge();
+        self.lost = if is_worth { Some(0) } else { self.lost };
+        is_worth
+    }
+
+    fn has_lost_a_merge(&self) -> bool {
+        self.lost.is_some_and(|lost| lost > self.runs.iter().map(Run::words).sum())
     }
 
     /// No more rows will be added.
@@ -165,9 +179,11 @@ impl Table {
     /// # Safety
     /// As for [`Table::add`].
     unsafe fn find_on_disk(&mut self, host: &mut dyn Host) {
-        let words: u64 = self.runs.iter().map(Run::words).sum();
-        if self.is_complete && self.wasted_reads * WORDS_WORTH_A_READ > words {
-            self.wasted_reads = 0;
+        if !self.is_complete {
+            // A key that has yet to come would take a read from the final run too.
+            self.lost = self.lost.map(|lost| lost.saturating_sub(WORDS_WORTH_A_READ));
+        } else if self.has_lost_a_merge() {
+            self.lost = None;
             // SAFETY: the caller vouches for the host, from which no memory is taken.
             unsafe {
                 self.spill(host);
@@ -206,11 +222,15 @@ impl Table {
                     // SAFETY: the caller vouches for the host, from which no memory is taken.
                     let cx = &mut unsafe { Context::new(host, &mut self.participant, &self.budget) };
                     let is_new = matches!(self.place, Place::BeforeRun(_));
+                    let mut lost = 0;
                     if is_new {
-                        self.reader.open(self.runs[index].range_of(self.wanted), cx.budget.block);
+                        let range = self.runs[index].range_of(self.wanted);
+                        lost = self.wanted.map_or(0, |_| (range.end - range.start) / SEARCHED_WORTH_A_MERGED);
+                        self.reader.open(range, cx.budget.block);
                     }
                     let has_more = self.reader.take(cx, self.wanted, limit, &mut self.found);
-                    self.wasted_reads += u64::from(is_new && self.found.is_empty() && self.runs.len() > 1);
+                    lost += WORDS_WORTH_A_READ * u64::from(is_new && self.found.is_empty());
+                    self.lost = self.lost.map(|before| before + lost);
                     if has_more { Place::Run(index) } else { Place::BeforeRun(index + 1) }
                 }
             };
