@@ -112,7 +112,7 @@ impl<'a> Sites<'a> {
             statement,
             top: statement.planTree(),
             caller,
-            nodes: Vec::new(),
+            nodes: Vec::with_capacity(tree::USUAL_NODES),
             calls: Vec::new(),
             unseen,
             ctes: Vec::new(),
@@ -151,6 +151,9 @@ impl<'a> Sites<'a> {
                 }
             }
             for (position, child) in tree::child_slots(plan).into_iter().enumerate() {
+                if child.get().is_none() {
+                    continue;
+                }
                 let own = plan
                     .cast::<NestLoop>()
                     .filter(|_| position == 1)

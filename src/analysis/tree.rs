@@ -3,11 +3,15 @@
 use std::ffi::CStr;
 
 use pgrx::pg_sys::{self, NodeTag, Path, Plan, PlannedStmt, PlannerInfo};
+use smallvec::SmallVec;
 
 use crate::pg::{Pg, Slot, compat};
 
 /// Our nodes take more stack than stock's, so they stay out of a statement's upper levels once it is this deep.
 const MAX_DEPTH: usize = 100;
+
+/// Room for the nodes of a small plan, whose walk would otherwise go mostly on growing a list.
+pub const USUAL_NODES: usize = 8;
 
 pub const ADAPTIVE_JOIN: &CStr = c"WinnowAdaptiveJoin";
 
@@ -18,7 +22,8 @@ pub fn plans(statement: Pg<PlannedStmt>) -> Vec<Pg<Plan>> {
 
 /// These nodes, and all below them.
 pub fn plans_under<'a>(tops: impl IntoIterator<Item = Pg<'a, Plan>>) -> Vec<Pg<'a, Plan>> {
-    let (mut all, mut visited) = (Vec::from_iter(tops), 0);
+    let (mut all, mut visited) = (Vec::with_capacity(USUAL_NODES), 0);
+    all.extend(tops);
     while let Some(&plan) = all.get(visited) {
         all.extend(child_slots(plan).into_iter().filter_map(|slot| slot.get()?.as_plan()));
         visited += 1;
@@ -27,8 +32,8 @@ pub fn plans_under<'a>(tops: impl IntoIterator<Item = Pg<'a, Plan>>) -> Vec<Pg<'
 }
 
 /// The places of a node's children. Those of the outer and the inner one come first, and may be empty.
-pub fn child_slots(plan: Pg<Plan>) -> Vec<Slot> {
-    let mut slots = vec![slot!(plan, lefttree), slot!(plan, righttree)];
+pub fn child_slots(plan: Pg<Plan>) -> SmallVec<[Slot; 2]> {
+    let mut slots = SmallVec::from_buf([slot!(plan, lefttree), slot!(plan, righttree)]);
     match plan.tag() {
         NodeTag::T_Append => slots.extend(plan.to::<pg_sys::Append>().appendplans().slots()),
         NodeTag::T_MergeAppend => slots.extend(plan.to::<pg_sys::MergeAppend>().mergeplans().slots()),

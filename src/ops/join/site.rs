@@ -30,6 +30,10 @@ struct Site<'a> {
 
 pub fn offer_paths<'a>(call: JoinCall<'a>, offers: &mut Offers<'a>) {
     let Some(site) = Site::new(call) else { return };
+    // Most joins end here, and only `winnow.explain` asks what else stands against them.
+    if !site.must_win() && site.is_left_to_edits() && !journal::is_kept() {
+        return;
+    }
     let costs = site.offer(offers);
     if let (Err(reason), Some((number, origin))) = (costs, site.marker) {
         marker::refuse(number);
@@ -79,6 +83,10 @@ impl<'a> Site<'a> {
         Some(Self { root, joined, sides, extra, factors, join_type, marker })
     }
 
+    fn must_win(&self) -> bool {
+        settings::is_forced() || self.marker.is_some()
+    }
+
     /// Returns the least cost of our serial and of our partial paths.
     fn offer(&self, offers: &mut Offers<'a>) -> Result<[f64; 2], Reason> {
         let Self { root, joined, extra, .. } = *self;
@@ -88,13 +96,12 @@ impl<'a> Site<'a> {
         require(joined.fdwroutine().is_none() || self.marker.is_some(), Reason::Foreign)?;
         let has_target = root.all_result_relids().overlaps(joined.relids());
         require(!(has_target && planning::with(|run| run.has_foreign_write)), Reason::ForeignWrite)?;
-        let must_win = settings::is_forced() || self.marker.is_some();
+        let must_win = self.must_win();
         let [outer, inner] = self
             .sides
             .map(|side| side.cheapest_total_path().filter(|path| path.param_info().is_none()).ok_or(Reason::Lateral));
         let (outer, inner, mut costs) = (outer?, inner?, [f64::INFINITY; 2]);
-        let is_left_to_edits = !must_win && self.is_left_to_edits();
-        let cannot_win = is_left_to_edits || (!must_win && self.is_cheap_already([outer, inner]));
+        let cannot_win = !must_win && self.is_cheap_already([outer, inner]);
         if cannot_win && !journal::is_kept() {
             return Ok(costs);
         }
@@ -109,7 +116,7 @@ impl<'a> Site<'a> {
         let proposals = propose(&shape);
         let is_unhashable = |reason| reason == Reason::NoEquality && clauses.has_unhashable_equality;
         let proposals = proposals.map_err(|reason| if is_unhashable(reason) { Reason::Unhashable } else { reason })?;
-        require(!is_left_to_edits, Reason::StockJoin)?;
+        require(must_win || !self.is_left_to_edits(), Reason::StockJoin)?;
         if let Some((number, origin)) = self.marker {
             // Stock drops a sublink that nothing reads, and does not even check its privileges.
             require(
