@@ -61,7 +61,7 @@ impl Judge {
         while Instant::now() < deadline {
             if let Ok(session) = server.connect_to("postgres") {
                 let mut judge = Self { session, size, runs: Default::default() };
-                if judge.what_ran().is_some() {
+                if judge.what_ran().is_ok() {
                     return judge;
                 }
             }
@@ -100,8 +100,12 @@ impl Judge {
         if ours == stock && stock.code() == UNSUPPORTED || self.stock_fails_too(&ours, &settings, &statement) {
             return Verdict::Skipped;
         }
-        let Some((on_our_nodes, on_lookups)) = ran.filter(|_| ours == stock && ours.code() == SUCCESS) else {
+        if ours != stock || ours.code() != SUCCESS {
             return failed(&settings, sql, &ours);
+        }
+        let (on_our_nodes, on_lookups) = match ran {
+            Ok(ran) => ran,
+            Err(error) => return failed(&settings, &format!("{sql};\n{RUNS}"), &error),
         };
         if explains && !sql.starts_with("FETCH") {
             let explain = Statement { setup: setup.clone(), sql: format!("EXPLAIN VERBOSE {sql}"), ..statement };
@@ -115,8 +119,11 @@ impl Judge {
             let ours = self.answer(mode, LAST_WAIT, &starved, &statement);
             was_starved = ours.code() == OUT_OF_MEMORY;
             let is_right = was_starved || ours == stock || self.stock_fails_too(&ours, &settings, &statement);
-            if !is_right || self.what_ran().is_none() {
+            if !is_right {
                 return failed(&starved, sql, &ours);
+            }
+            if let Err(error) = self.what_ran() {
+                return failed(&starved, &format!("{sql};\n{RUNS}"), &error);
             }
         }
         let is_forced = mode == "force";
@@ -141,12 +148,17 @@ impl Judge {
             && (0..5).any(|_| is_data_error(&self.answer("off", LAST_WAIT, settings, statement)))
     }
 
-    /// Whether any of our nodes, and any lookup, has run since the last call. None if the connection does not answer.
-    fn what_ran(&mut self) -> Option<(bool, bool)> {
-        let Answer::Rows(rows, _) = self.session.answer(RUNS) else { return None };
-        let (all, lookups) = rows.first()?.split_once('|')?;
+    /// Whether any of our nodes, and any lookup, has run since the last call.
+    fn what_ran(&mut self) -> Result<(bool, bool), Answer> {
+        let mut answer = self.session.answer(RUNS);
+        // A timeout that fires as a statement ends cancels the next one.
+        if answer.code() == TIMEOUT {
+            answer = self.session.answer(RUNS);
+        }
+        let Answer::Rows(rows, _) = answer else { return Err(answer) };
+        let (all, lookups) = rows[0].split_once('|').expect("one row of two sums");
         let (all_before, lookups_before) = std::mem::replace(&mut self.runs, (all.into(), lookups.into()));
-        Some((all != all_before, lookups != lookups_before))
+        Ok((all != all_before, lookups != lookups_before))
     }
 
     /// Leaves no trace of the settings or the statement.
