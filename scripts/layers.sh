@@ -4,7 +4,7 @@ set -euo pipefail
 cd "${1:-$(dirname "$0")/..}"
 
 # From the top down. A folder may import only those after it. Folders that are joined by a comma may not import each other.
-EXTENSION=(hooks ops 'build_probe,in_place' rewrite node scan runtime expr analysis pg)
+EXTENSION=(hooks ops 'build_probe,grouping,in_place' rewrite node scan runtime expr analysis pg)
 ENGINE=('join,lookup,group' hash storage rows runtime)
 # These serve every operator.
 SHARED=(src/{node,scan,runtime} src/engine/src/{hash,storage,rows,runtime})

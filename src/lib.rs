@@ -11,6 +11,7 @@ mod pg;
 mod analysis;
 mod build_probe;
 mod expr;
+mod grouping;
 mod hooks;
 mod in_place;
 mod node;
@@ -26,7 +27,8 @@ pgrx::pg_module_magic!();
 
 pgrx::extension_sql_file!("../sql/pg_winnow.sql", bootstrap);
 
-static OPERATORS: &[&dyn node::Operator] = &[&ops::join::Join, &ops::set_op::SetOp, &ops::lookup::Lookup];
+static OPERATORS: &[&dyn node::Operator] =
+    &[&ops::join::Join, &ops::set_op::SetOp, &ops::lookup::Lookup, &ops::aggregate::Aggregate];
 
 /// It reads no catalog, since a parallel worker calls it very early.
 ///

@@ -23,8 +23,13 @@ impl Plan {
         self.nodes().into_iter().filter_map(|node| Some((named(node)?, node))).collect()
     }
 
+    /// Their names, without the aggregates that most test queries end in.
     pub fn names(&self) -> Vec<String> {
-        self.winnow_nodes().into_iter().map(|(name, _)| name).collect()
+        self.winnow_nodes()
+            .into_iter()
+            .map(|(name, _)| name)
+            .filter(|name| !name.ends_with("WinnowAggregate"))
+            .collect()
     }
 
     /// The same, without the nodes that serve stock's loops.

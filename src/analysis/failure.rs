@@ -191,8 +191,8 @@ pub fn constant(expr: Pg<Node>) -> Option<Pg<Const>> {
 
 fn is_total(function: Oid, call: Pg<Node>) -> bool {
     use pg_sys::{
-        F_INT4_INT2, F_INT8_INT2, F_INT8_INT4, F_NUMERIC_INT2, F_NUMERIC_INT4, F_NUMERIC_INT8, F_SUM_INT2, F_SUM_INT4,
-        F_SUM_INT8, F_TEXT_BPCHAR, F_TEXT_NAME,
+        F_AVG_INT2, F_AVG_INT4, F_AVG_INT8, F_AVG_NUMERIC, F_INT4_INT2, F_INT8_INT2, F_INT8_INT4, F_NUMERIC_INT2,
+        F_NUMERIC_INT4, F_NUMERIC_INT8, F_SUM_INT2, F_SUM_INT4, F_SUM_INT8, F_SUM_NUMERIC, F_TEXT_BPCHAR, F_TEXT_NAME,
     };
     if sys::get_func_leakproof(function) {
         return true;
@@ -217,7 +217,8 @@ fn is_total(function: Oid, call: Pg<Node>) -> bool {
         F_TEXT_BPCHAR,
         F_TEXT_NAME,
     ];
-    let sums = [F_SUM_INT2, F_SUM_INT4, F_SUM_INT8];
+    // A sum of numerics would need 131,072 digits to overflow.
+    let sums = [F_SUM_INT2, F_SUM_INT4, F_SUM_INT8, F_SUM_NUMERIC, F_AVG_INT2, F_AVG_INT4, F_AVG_INT8, F_AVG_NUMERIC];
     is_built_in(function)
         && match &*name {
             _ if widenings.contains(&function.to_u32()) || sums.contains(&function.to_u32()) => true,

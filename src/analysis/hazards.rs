@@ -75,6 +75,18 @@ fn may_stop_early(root: Pg<PlannerInfo>) -> bool {
     root.levels().take_while(passes_rows_on).any(|level| level.tuple_fraction() > 0.0)
 }
 
+/// Whether the statement may be over before it has read all of this level's groups.
+pub fn groups_may_go_unread(root: Pg<PlannerInfo>) -> bool {
+    root.tuple_fraction() > 0.0
+        || root.parent_root().is_some_and(may_stop_early)
+        || !planning::with(|run| run.is_read_whole)
+}
+
+/// Whether this level may run for each row of another, or for each step of a recursion.
+pub fn is_correlated(root: Pg<PlannerInfo>) -> bool {
+    root.levels().skip(1).any(|level| level.hasRecursion() || !level.plan_params().is_empty())
+}
+
 /// Whether this level is under a LIMIT or OFFSET that can differ from one scan to the next, as in
 /// `SELECT (SELECT count(*) FROM (... LIMIT quota) s) FROM t`. A Gather there would lose rows:
 /// `ExecParallelReinitialize` leaves the workers with the bound of the first scan.

@@ -45,6 +45,18 @@ pub struct Work {
     pub subquery: Option<Subject>,
 }
 
+/// What an operator made of a GROUP BY, a DISTINCT or a UNION.
+pub struct Grouping {
+    pub level: usize,
+    /// The address of the relation.
+    pub relation: usize,
+    pub name: &'static CStr,
+    /// As `winnow.explain` shows it.
+    pub kind: String,
+    /// Why stock's plan stays, if it does.
+    pub reason: Reason,
+}
+
 /// A part of the finished plan that has become a join of ours.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Joined {
@@ -58,6 +70,7 @@ pub enum Joined {
 pub struct Journal {
     pub reasons: Vec<(Subject, Reason)>,
     pub offers: Vec<Offer>,
+    pub groupings: Vec<Grouping>,
     /// The address of each plan that was made, with its topmost level.
     pub plans: Vec<(usize, *mut PlannerInfo)>,
     /// With the name of the node.
@@ -115,6 +128,19 @@ pub fn note_offer(
         let offer = Offer { level: root.address(), members: relation.relids().members(), work: work(), costs };
         write(|journal| journal.offers.push(offer));
     }
+}
+
+pub fn note_grouping(
+    root: Pg<PlannerInfo>,
+    relation: Pg<RelOptInfo>,
+    (name, kind): (&'static CStr, &str),
+    stock: f64,
+    costs: Result<[f64; 2], Reason>,
+) {
+    let reason =
+        costs.map_or_else(|reason| reason, |[serial, parallel]| Reason::Cost { stock, ours: serial.min(parallel) });
+    let (level, relation) = (root.address(), relation.address());
+    write(|journal| journal.groupings.push(Grouping { level, relation, name, kind: kind.into(), reason }));
 }
 
 pub fn note_joined(what: Joined, name: &'static CStr) {

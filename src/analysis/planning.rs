@@ -7,6 +7,8 @@ use crate::pg::Scoped;
 pub struct Planning {
     /// Another extension takes part in the statement's UPDATE, DELETE or MERGE, and may read its plan.
     pub has_foreign_write: bool,
+    /// The statement is not that of a cursor or a function, which may stop after any row.
+    pub(super) is_read_whole: bool,
     /// In a rewritten statement, the addresses of the query levels at or below which a foreign table is scanned.
     pub(super) foreign_levels: Vec<usize>,
     /// By the address of the query level.
@@ -14,8 +16,8 @@ pub struct Planning {
 }
 
 impl Planning {
-    pub fn new(has_foreign_write: bool) -> Self {
-        Self { has_foreign_write, ..Self::default() }
+    pub fn new(has_foreign_write: bool, is_read_whole: bool) -> Self {
+        Self { has_foreign_write, is_read_whole, ..Self::default() }
     }
 }
 

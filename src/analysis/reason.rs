@@ -36,6 +36,16 @@ pub enum Reason {
     Position,
     Rechecked,
     OtherPlanner,
+    Small,
+    Correlated,
+    FirstGroups,
+    GroupedElsewhere,
+    GroupingSets,
+    OtherAggregate,
+    TooManyAggregates,
+    NoGroupKey,
+    SortedInput,
+    Appended,
     /// No operator is for this.
     NotServed,
 }
@@ -120,9 +130,38 @@ impl Reason {
                 "Tests are served in WHERE, ON, HAVING and select lists, outside row security policies and MERGE.",
             ),
             Reason::OtherPlanner => ("another extension made the plan", "Its plans are left as they are."),
+            Reason::Small => ("stock's plan is cheap", "If the row estimates are wrong, run ANALYZE."),
+            Reason::Correlated => {
+                ("it runs for each row of another query", "Stock's node starts sooner. A lookup may serve its input.")
+            }
+            Reason::FirstGroups => (
+                "only the first groups may be wanted",
+                "Stock reads sorted rows only as far as a LIMIT, a cursor or a function asks.",
+            ),
+            Reason::GroupedElsewhere => (
+                "an index, a foreign server or each partition answers it",
+                "That reads or fetches fewer rows than a hash table would.",
+            ),
+            Reason::GroupingSets => {
+                ("grouping sets", "Group by all the columns in a subquery, and apply ROLLUP or CUBE to its result.")
+            }
+            Reason::OtherAggregate => (
+                "an aggregate that does not run on batches, such as an ordered-set one",
+                "Those that do are count, sum, avg, min, max, bool_and and bool_or, with no ORDER BY.",
+            ),
+            Reason::TooManyAggregates => ("limit: more than 256 aggregates", "Compute them in several queries."),
+            Reason::NoGroupKey => (
+                "a key's type or collation has no fast key",
+                "Group by its cast to text, under a deterministic collation.",
+            ),
+            Reason::SortedInput => (
+                "DISTINCT ON may rely on the order of its input",
+                "Write that order in its own ORDER BY, not in a subquery.",
+            ),
+            Reason::Appended => ("UNION ALL removes no rows", "Stock's Append needs no hash table."),
             Reason::NotServed => (
                 "pg_winnow has no node for this",
-                "It serves IN, EXISTS, their negations, joins, INTERSECT and EXCEPT.",
+                "It serves IN, EXISTS, their negations, joins, set operations and grouping.",
             ),
         };
         (reason.into(), hint.into())

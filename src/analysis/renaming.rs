@@ -11,22 +11,13 @@ pub fn plain_outputs(plan: Pg<Plan>) -> Option<Vec<Pg<Node>>> {
     plan.targetlist().iter().map(|entry| Some(entry.expr()).filter(is_plain)).collect()
 }
 
-/// A Subquery Scan or a Result that filters nothing and computes nothing.
-pub struct Renaming<'a> {
-    pub child: Pg<'a, Plan>,
-    /// See [`plain_outputs`]. A Var is a column of the child.
-    pub outputs: Vec<Pg<'a, Node>>,
-}
-
-impl<'a> Renaming<'a> {
-    pub fn of(plan: Pg<'a, Plan>) -> Option<Self> {
-        let child = match (plan.cast::<SubqueryScan>(), plan.cast::<pg_sys::Result>()) {
-            _ if !plan.qual().is_empty() => return None,
-            (Some(scan), _) => scan.subplan(),
-            (_, Some(result)) if result.resconstantqual().is_none() => plan.lefttree()?,
-            _ => return None,
-        };
-        Some(Self { child, outputs: plain_outputs(plan)? })
+/// The child of a Subquery Scan or a Result that filters nothing.
+pub fn unfiltered_child(plan: Pg<Plan>) -> Option<Pg<Plan>> {
+    match (plan.cast::<SubqueryScan>(), plan.cast::<pg_sys::Result>()) {
+        _ if !plan.qual().is_empty() => None,
+        (Some(scan), _) => Some(scan.subplan()),
+        (_, Some(result)) if result.resconstantqual().is_none() => plan.lefttree(),
+        _ => None,
     }
 }
 
@@ -35,7 +26,7 @@ pub fn position_of(var: Pg<Var>) -> Option<usize> {
     usize::try_from(var.varattno() - 1).ok()
 }
 
-/// The child of a path that is likely to become a [`Renaming`], or to be left out of the plan.
+/// The child of a path that is likely to only pass its columns on, or to be left out of the plan.
 pub fn renamed_path(path: Pg<Path>) -> Option<Pg<Path>> {
     match (path.cast::<SubqueryScanPath>(), path.cast::<ProjectionPath>()) {
         (Some(scan), _) if path.parent().baserestrictinfo().is_empty() => Some(scan.subpath()),

@@ -230,6 +230,7 @@ impl<'a> Sites<'a> {
             _ if exprs_of(above.plan).0.into_iter().any(has_side_effects) => Some(true),
             T_Gather if above.plan.to::<pg_sys::Gather>().single_copy() => None,
             T_Sort | T_Hash | T_Gather => Some(false),
+            T_CustomScan if tree::is_grouping(above.plan) => Some(false),
             T_Agg => Some(order::heeds_order(above.plan.to())),
             T_NestLoop | T_HashJoin | T_CustomScan | T_Append | T_SubqueryScan | T_Material | T_Result
             | T_ModifyTable => None,
@@ -279,10 +280,11 @@ fn call<'a>(subplan: Pg<'a, SubPlan>, site: usize, plan: Pg<'a, Plan>, demand: D
     });
     // Later quals reject an unknown share of what it sees.
     let is_early = plan.qual().iter().rev().skip(1).any(|qual| subplans_in(qual).contains(&subplan));
+    let input = tree::grouped_input(plan).or(plan.lefttree());
     let rows = match is_early {
         true => (plan.total_cost() - plan.startup_cost()) / globals::cpu_tuple_cost(),
         // An aggregate's arguments and a join's conditions are evaluated for the rows that come in.
-        false => (plan.plan_rows() / SUBLINK_SELECTIVITY).max(plan.lefttree().map_or(0.0, |input| input.plan_rows())),
+        false => (plan.plan_rows() / SUBLINK_SELECTIVITY).max(input.map_or(0.0, |input| input.plan_rows())),
     };
     Call { subplan, site, times: rows * demand.scale, filter }
 }
@@ -299,6 +301,7 @@ fn below(plan: Pg<Plan>, is_inner: bool, demand: Demand) -> Demand {
         }
         T_Sort | T_Hash | T_ModifyTable => drained,
         T_Agg if plan.to::<Agg>().aggstrategy() != AggStrategy::AGG_SORTED => drained,
+        T_CustomScan if tree::is_grouping(plan) => drained,
         T_NestLoop | T_RecursiveUnion if is_inner => {
             let stop = if plan.cast().is_some_and(stops_at_first_match) { Stop::Early } else { demand.stop };
             Demand { stop, is_rerun: true, scale: demand.scale * outer_rows, ..demand }

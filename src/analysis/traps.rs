@@ -9,7 +9,7 @@ use super::effects::{reads_cte, row_sources};
 use super::failure::{can_fail_outside, constant};
 use super::plans::exprs_of;
 use crate::pg::walk::{any_node, search};
-use crate::pg::{List, Pg, sys};
+use crate::pg::{List, Pg, Tree, sys};
 
 /// Built-in functions that fail for values that tables often hold. The first are casts.
 const PARTIAL: &[&str] = &[
@@ -50,7 +50,11 @@ pub fn has_trap(root: Pg<PlannerInfo>) -> bool {
 
 /// Whether a node of a finished plan evaluates one itself.
 pub fn is_in_node(plan: Pg<Plan>) -> bool {
-    exprs_of(plan).0.into_iter().any(|tree| any_node(tree, is_trap))
+    exprs_of(plan).0.into_iter().any(is_in)
+}
+
+pub fn is_in<'a>(tree: impl Tree<'a>) -> bool {
+    any_node(tree, is_trap)
 }
 
 fn is_trap(node: Pg<Node>) -> bool {

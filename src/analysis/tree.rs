@@ -14,6 +14,10 @@ const MAX_DEPTH: usize = 100;
 pub const USUAL_NODES: usize = 8;
 
 pub const ADAPTIVE_JOIN: &CStr = c"WinnowAdaptiveJoin";
+pub const AGGREGATE: &CStr = c"WinnowAggregate";
+pub const DISTINCT: &CStr = c"WinnowDistinct";
+pub const UNION: &CStr = c"WinnowUnion";
+pub const GROUPINGS: [&CStr; 3] = [AGGREGATE, DISTINCT, UNION];
 
 /// All nodes of a statement, those of its subplans included.
 pub fn plans(statement: Pg<PlannedStmt>) -> Vec<Pg<Plan>> {
@@ -46,6 +50,15 @@ pub fn child_slots(plan: Pg<Plan>) -> SmallVec<[Slot; 2]> {
 
 pub fn is_ours(scan: Pg<pg_sys::CustomScan>) -> bool {
     scan.provider().to_bytes().starts_with(b"Winnow")
+}
+
+/// Whether it is a node of ours that groups its child's rows. It reads them all before it returns any, in any order.
+pub fn is_grouping(plan: Pg<Plan>) -> bool {
+    plan.cast::<pg_sys::CustomScan>().is_some_and(|scan| GROUPINGS.contains(&scan.provider()))
+}
+
+pub fn grouped_input(plan: Pg<Plan>) -> Option<Pg<Plan>> {
+    is_grouping(plan).then(|| plan.to::<pg_sys::CustomScan>().custom_plans().first())?
 }
 
 /// Whether the node runs its first child, a Nested Loop, on rows of its own choice. No edit may come between the two.

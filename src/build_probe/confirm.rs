@@ -6,7 +6,7 @@ use winnow_engine::rows::Column;
 
 use super::layout::{Layout, Origin};
 use super::{Exprs, Spec};
-use crate::expr::condition::Condition;
+use crate::expr::condition::Conditions;
 use crate::expr::equality::{Equality, KeyEncoding};
 use crate::expr::{scan_column, scan_columns};
 use crate::node::Started;
@@ -26,8 +26,8 @@ struct HashedKey<'e> {
 pub struct Confirmation<'e> {
     keys: Vec<HashedKey<'e>>,
     /// The leading conditions of the residual.
-    conditions: Vec<Condition>,
-    /// The whole residual, if it has more than those, and the scan tuple's columns that it reads.
+    conditions: Conditions<'e>,
+    /// The whole residual, and the scan tuple's columns that it reads.
     qual: Option<Pg<'e, ExprState>>,
     inputs: Vec<usize>,
     origins: Vec<Origin>,
@@ -50,14 +50,12 @@ impl<'e> Confirmation<'e> {
             build_is_left: key.build_is_left,
             unknown_matches: key.nulls == NullRule::MatchesAnything,
         });
-        let conditions: Vec<_> =
-            residual.iter().map_while(|clause| Condition::recognise(clause, &mut scan_column)).collect();
         // SAFETY: the residual is from the node's plan. Compiling it also checks privileges.
         let qual = unsafe { sys::ExecInitQual(residual, **node.state()) };
         Self {
             keys: keys.collect(),
-            qual: qual.filter(|_| conditions.len() < residual.len()),
-            conditions,
+            qual,
+            conditions: Conditions::new(node.state().state(), residual, &mut scan_column),
             inputs: scan_columns(residual),
             origins: layout.origins.clone(),
         }
@@ -74,8 +72,7 @@ impl<'e> Confirmation<'e> {
         };
         matches.fill(true);
         // SAFETY: the caller vouches for the values.
-        self.conditions.iter().for_each(|condition| unsafe { condition.apply(&column, matches) });
-        if self.keys.is_empty() && self.qual.is_none() {
+        if unsafe { self.conditions.apply(&column, matches) } && self.keys.is_empty() {
             return;
         }
         let (slot, memory) = (context.ecxt_scantuple(), context.ecxt_per_tuple_memory());
@@ -85,7 +82,7 @@ impl<'e> Confirmation<'e> {
                 check_interrupts();
                 reset(guard, context);
                 *matches = in_context(memory, || self.keys.iter_mut().all(|key| key.holds(guard, pairs, row)));
-                if let Some(qual) = self.qual.filter(|_| *matches) {
+                if let Some(qual) = self.qual.filter(|_| *matches && self.conditions.is_open(row)) {
                     for &position in &self.inputs {
                         set_value(slot, position, column(position).words[row], column(position).nulls[row]);
                     }

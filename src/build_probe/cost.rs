@@ -6,7 +6,6 @@ use winnow_engine::join::Side;
 use super::Spec;
 use crate::analysis::hazards::ReadAhead;
 use crate::analysis::renaming::renamed_path;
-use crate::expr::equality::KeyEncoding;
 use crate::node::path::{Children, Cost, parallel_divisor};
 use crate::pg::{Pg, globals, settings, sys};
 
@@ -97,14 +96,6 @@ pub fn shortest_loop_beats_workers(rows: f64, limit: f64) -> bool {
     rows * tuple + wanted * wanted / 2.0 * operator < globals::parallel_setup_cost()
 }
 
-fn key_cost(encoding: KeyEncoding) -> f64 {
-    match encoding {
-        KeyEncoding::Integer(_) | KeyEncoding::Float | KeyEncoding::Uuid => 0.1,
-        KeyEncoding::Raw | KeyEncoding::String | KeyEncoding::PaddedString | KeyEncoding::Numeric => 0.5,
-        KeyEncoding::Hashed => 1.5,
-    }
-}
-
 /// `planned_rows` is the planner's estimate for all participants together.
 pub fn of(spec: &Spec, work: &Work, inputs: &Children, planned_rows: f64) -> Cost {
     let Prices { operator, tuple, page } = prices();
@@ -130,7 +121,7 @@ pub fn of(spec: &Spec, work: &Work, inputs: &Children, planned_rows: f64) -> Cos
         share => share,
     };
 
-    let keys: f64 = spec.keys.iter().map(|key| key_cost(key.equality.encoding())).sum();
+    let keys: f64 = spec.keys.iter().map(|key| key.equality.encoding().cost()).sum();
     let miss = if table_bytes > CACHED_BYTES { CACHE_MISS } else { 0.0 };
     let disk = |bytes: f64| spilled * bytes * (2.0 * page / f64::from(pg_sys::BLCKSZ) + STORED_WORD * operator / 8.0);
     let (build_row, probe_row) = if is_bitmap {

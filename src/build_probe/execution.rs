@@ -9,10 +9,8 @@ use super::inputs::Inputs;
 use super::layout::Layout;
 use super::output::Returned;
 use super::{Exprs, Spec, explain};
-use crate::expr::aggregate::calls_of;
 use crate::node::explain::Printer;
-use crate::node::statistics::{self, Counts};
-use crate::node::{Execution, Started};
+use crate::node::{Execution, Started, statistics};
 use crate::pg::Pg;
 use crate::pg::walk::any_node;
 use crate::runtime::{Host, Limits, Shared};
@@ -43,6 +41,7 @@ pub struct BuildProbe<'e> {
     /// Of the runs that have ended.
     stats: Stats,
     build_keys_have_params: bool,
+    is_drained: bool,
 }
 
 fn compile(
@@ -50,7 +49,7 @@ fn compile(
     probe: Pg<PlanState>,
     spec: &Spec,
     engine_spec: &engine::Spec,
-    limits: Limits,
+    (limits, is_drained): (Limits, bool),
 ) -> Plan {
     let probe = probe.plan();
     let tuning = Tuning {
@@ -59,7 +58,7 @@ fn compile(
         seed: scan.plan_node_id() as u64,
         hash_mask: !0,
         bloom_filter: limits.bloom_filter,
-        is_drained: calls_of(scan).next().is_some(),
+        is_drained,
         probe_starts_at_once: probe.startup_cost() <= PROMPT_START * probe.total_cost(),
         may_peek: spec.may_start_with_probe,
         keeps_order: spec.switching.is_some_and(|switching| switching.keeps_order),
@@ -79,7 +78,7 @@ impl<'e> BuildProbe<'e> {
         let layout = Layout::new(scan, &spec, children, node.returned());
         let engine_spec = layout.engine_spec(&spec, !exprs.residual.is_empty());
         let probe = children[spec.input_children().nth(1).expect("a probe input")];
-        let plan = compile(scan, probe, &spec, &engine_spec, node.limits());
+        let plan = compile(scan, probe, &spec, &engine_spec, (node.limits(), false));
         Self {
             node: node.state(),
             inputs: Inputs::new(node, &spec, children, &layout, &plan),
@@ -93,8 +92,16 @@ impl<'e> BuildProbe<'e> {
             build_keys_have_params: any_node(exprs.keys[0], |node| {
                 matches!(node.tag(), NodeTag::T_Param | NodeTag::T_SubPlan)
             }),
+            is_drained: false,
             spec,
         }
+    }
+
+    /// No run may be going on.
+    fn compile_again(&mut self) {
+        let (scan, probe) = (self.node.plan().to(), self.inputs.child(1));
+        self.plan = compile(scan, probe, &self.spec, &self.engine_spec, (self.limits, self.is_drained));
+        self.inputs.fit_to(&self.plan);
     }
 
     fn shared_state(&self, shared: Shared) -> SharedState {
@@ -124,18 +131,7 @@ impl<'e> BuildProbe<'e> {
 
     /// Adds what this participant has done since the last call to `winnow.stats`, and to the run's own counters.
     fn report(&mut self) {
-        let Some(run) = &mut self.run else { return };
-        let stats = run.join.report();
-        let counts = Counts {
-            executions: stats[Counter::Runs],
-            parallel_executions: stats[Counter::SharedRuns],
-            rows: stats[Counter::OutputRows],
-            spills: stats[Counter::SpilledRuns],
-            bytes_spilled: stats[Counter::BytesWritten],
-            early_null_stops: stats[Counter::NullStops],
-            bloom_rejections: stats[Counter::FilterRejected],
-        };
-        statistics::add(self.node.plan().to(), counts);
+        self.run.iter_mut().for_each(|run| statistics::add(self.node.plan().to(), run.join.report().into()));
     }
 
     /// Those of a parent's filters that can test the rows of each side. A row that is dropped must take only its own
@@ -232,6 +228,13 @@ unsafe impl<'e> Execution<'e> for BuildProbe<'e> {
         Some(output.len)
     }
 
+    fn expect_draining(&mut self) {
+        if self.run.is_none() && self.node.plan().parallel_aware() {
+            self.is_drained = true;
+            self.compile_again();
+        }
+    }
+
     fn column(&self, index: usize) -> &Column {
         self.returned.column(index, self.run.as_ref().expect("there is a batch").join.output())
     }
@@ -274,9 +277,7 @@ unsafe impl<'e> Execution<'e> for BuildProbe<'e> {
         self.end_run();
         if shared.limits() != self.limits {
             self.limits = shared.limits();
-            self.plan =
-                compile(self.node.plan().to(), self.inputs.child(1), &self.spec, &self.engine_spec, self.limits);
-            self.inputs.fit_to(&self.plan);
+            self.compile_again();
         }
         self.shared = Some(shared);
     }

@@ -13,9 +13,7 @@ fn name_of_shape(spec: &Spec, shape: KeyShape, stats: &Stats) -> &'static str {
         _ if spec.has_hashed_key() => "generic",
         _ if stats[Counter::BitmapRows] > stats[Counter::BuildRows] / 2 => "bitmap",
         _ if stats[Counter::PerfectHashRows] > stats[Counter::BuildRows] / 2 => "array",
-        KeyShape::OneWord => "8 bytes",
-        KeyShape::TwoWords => "16 bytes",
-        KeyShape::Bytes => "byte string",
+        _ => shape.name(),
     }
 }
 

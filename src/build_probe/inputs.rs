@@ -80,8 +80,13 @@ impl<'e> Inputs<'e> {
             let child = children[child];
             let read_ahead = if input == 0 { ReadAhead::Freely } else { spec.read_ahead };
             // SAFETY: the layout was worked out from the children's target lists, and `restart_from` rescans both.
-            let source =
-                unsafe { scan::open(child, &layout.sides[input.min(1)].wanted, Access { read_ahead, open_own }) };
+            let source = unsafe {
+                scan::open(
+                    child,
+                    &layout.sides[input.min(1)].wanted,
+                    Access { read_ahead, is_drained: false, open_own },
+                )
+            };
             Input { child, source, read_ahead, rows_read: 0, is_exhausted: false }
         });
         // SAFETY: keys and the residual set the columns that they read.

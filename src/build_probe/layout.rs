@@ -8,10 +8,10 @@ use winnow_engine::join::{self as engine, Keep, Key, Kind, MatchCheck, Side, Sid
 use winnow_engine::rows::Field;
 
 use super::{Exprs, KeySpec, Spec};
-use crate::expr::arithmetic::WIDENINGS;
 use crate::expr::datum::Type;
 use crate::expr::equality::KeyEncoding;
 use crate::expr::keys::KeyColumns;
+use crate::expr::tree::WIDENINGS;
 use crate::expr::{scan_column, scan_columns};
 use crate::pg::Pg;
 use crate::scan::Wanted;
@@ -81,8 +81,7 @@ impl<'e> SideLayout<'e> {
             }
         };
         assert!(encoding.accepts(kind));
-        let is_ready = matches!(encoding, KeyEncoding::Integer(_) | KeyEncoding::Uuid | KeyEncoding::Raw);
-        let key = if is_ready { value } else { self.add_column(encoding.field()) };
+        let key = if encoding.is_own_key() { value } else { self.add_column(encoding.field()) };
         if encoding == KeyEncoding::Hashed {
             self.add_payload(value);
         }

@@ -6,7 +6,7 @@ use winnow_engine::rows::Column;
 
 use super::layout::{Layout, Origin};
 use crate::expr::datum::Arena;
-use crate::expr::{numeric, strings};
+use crate::expr::keys::restore;
 use crate::node::Started;
 
 pub struct Returned {
@@ -81,39 +81,5 @@ impl Returned {
             (Origin::Null, _) => &self.nulls,
             (Origin::Mark | Origin::Key(..), ref own) => own,
         }
-    }
-}
-
-/// Makes varlenas of the keys of strings, or of numerics with these scales.
-///
-/// # Safety
-/// The first `len` keys must be live.
-unsafe fn restore(keys: &Column, scales: Option<&Column>, len: usize, values: &mut Column, arena: &mut Arena) {
-    let mut buffer = Vec::new();
-    for row in 0..len {
-        if keys.nulls[row] {
-            values.set_null(row);
-            continue;
-        }
-        // The copies of a row come together, and may be a whole batch of one large value.
-        if row > 0 && (keys.words[row], keys.lens[row]) == (keys.words[row - 1], keys.lens[row - 1]) {
-            (values.words[row], values.lens[row]) = (values.words[row - 1], values.lens[row - 1]);
-            continue;
-        }
-        // SAFETY: the caller vouches for it.
-        let key = unsafe { std::slice::from_raw_parts(keys.words[row] as *const u8, keys.lens[row] as usize) };
-        let contents = match scales {
-            Some(scales) => {
-                buffer.clear();
-                numeric::from_key(key, scales.words[row] as u16, &mut buffer);
-                &buffer[..]
-            }
-            None => strings::from_key(key, &mut buffer),
-        };
-        let value = arena.allocate(pg_sys::VARHDRSZ + contents.len());
-        value[pg_sys::VARHDRSZ..].copy_from_slice(contents);
-        // SAFETY: the value has room for a header.
-        unsafe { pgrx::varlena::set_varsize_4b(value.as_mut_ptr().cast(), value.len() as i32) };
-        (values.words[row], values.lens[row]) = (value.as_ptr() as u64, value.len() as u32);
     }
 }

@@ -144,6 +144,16 @@ impl Arena {
         unsafe { std::slice::from_raw_parts_mut(start.cast(), len) }
     }
 
+    /// Makes a row of a column a new varlena, and returns the place for its contents.
+    #[inline]
+    pub fn allocate_varlena(&mut self, len: usize, column: &mut Column, row: usize) -> &mut [u8] {
+        let value = self.allocate(pg_sys::VARHDRSZ + len);
+        // SAFETY: the value has room for a header.
+        unsafe { pgrx::varlena::set_varsize_4b(value.as_mut_ptr().cast(), value.len() as i32) };
+        (column.words[row], column.lens[row]) = (value.as_ptr() as u64, value.len() as u32);
+        &mut value[pg_sys::VARHDRSZ..]
+    }
+
     #[cold]
     fn open_block(&mut self, words: usize) {
         if self.blocks.get(self.open).is_none_or(|block| block.len() < words) {

@@ -4,6 +4,7 @@ use pgrx::pg_sys::{self, InvalidOid, Oid};
 use serde::{Deserialize, Serialize};
 use winnow_engine::rows::Field;
 
+use super::containers::Elements;
 use super::datum::Type;
 use crate::pg::error::check_interrupts;
 use crate::pg::executor::Function;
@@ -25,6 +26,10 @@ pub enum KeyEncoding {
     PaddedString,
     /// Sign, weight and digits, without the display scale.
     Numeric,
+    /// The members in their stored order, with each number as a numeric's key.
+    Jsonb,
+    /// The bounds and the elements.
+    Array(Elements),
     /// The operator family's hash. The operator then confirms each match.
     Hashed,
 }
@@ -36,7 +41,7 @@ impl KeyEncoding {
             KeyEncoding::Float => Field::Word(8),
             KeyEncoding::Hashed => Field::Word(4),
             KeyEncoding::Uuid => Field::Pair,
-            KeyEncoding::Raw | KeyEncoding::String | KeyEncoding::PaddedString | KeyEncoding::Numeric => Field::Bytes,
+            _ => Field::Bytes,
         }
     }
 
@@ -46,8 +51,8 @@ impl KeyEncoding {
             KeyEncoding::Integer(_) | KeyEncoding::Float => kind.by_value,
             KeyEncoding::Uuid => kind.len == 16,
             KeyEncoding::Raw => !kind.by_value,
-            KeyEncoding::String | KeyEncoding::PaddedString | KeyEncoding::Numeric => kind.len == -1,
             KeyEncoding::Hashed => true,
+            _ => kind.len == -1,
         }
     }
 
@@ -56,8 +61,23 @@ impl KeyEncoding {
         matches!(self, KeyEncoding::Integer(_) | KeyEncoding::Uuid | KeyEncoding::Raw | KeyEncoding::String)
     }
 
+    /// Whether a value is its own key.
+    pub fn is_own_key(self) -> bool {
+        matches!(self, KeyEncoding::Integer(_) | KeyEncoding::Uuid | KeyEncoding::Raw)
+    }
+
+    /// Of making a key and hashing it, as a multiple of `cpu_operator_cost`.
+    pub fn cost(self) -> f64 {
+        match self {
+            KeyEncoding::Integer(_) | KeyEncoding::Float | KeyEncoding::Uuid => 0.1,
+            KeyEncoding::Raw | KeyEncoding::String | KeyEncoding::PaddedString | KeyEncoding::Numeric => 0.5,
+            KeyEncoding::Jsonb | KeyEncoding::Array(_) => 0.8,
+            KeyEncoding::Hashed => 1.5,
+        }
+    }
+
     /// The choice goes by the operator's function: a type can have several equalities.
-    fn of(function: Oid, is_bytewise_collation: impl Fn() -> bool) -> Self {
+    fn of(function: Oid, kind: Oid, is_bytewise_collation: &dyn Fn() -> bool) -> Self {
         use pg_sys::*;
         match function.to_u32() {
             F_BOOLEQ | F_CHAREQ => KeyEncoding::Integer(1),
@@ -72,6 +92,15 @@ impl KeyEncoding {
             F_TEXTEQ if is_bytewise_collation() => KeyEncoding::String,
             F_BPCHAREQ if is_bytewise_collation() => KeyEncoding::PaddedString,
             F_NUMERIC_EQ => KeyEncoding::Numeric,
+            F_JSONB_EQ => KeyEncoding::Jsonb,
+            F_ARRAY_EQ => match sys::get_element_type(sys::getBaseType(kind)) {
+                BOOLOID | INT2OID | INT4OID | INT8OID | DATEOID | TIMESTAMPOID | TIMESTAMPTZOID | UUIDOID => {
+                    KeyEncoding::Array(Elements::Fixed)
+                }
+                TEXTOID | VARCHAROID if is_bytewise_collation() => KeyEncoding::Array(Elements::Strings),
+                NUMERICOID => KeyEncoding::Array(Elements::Numerics),
+                _ => KeyEncoding::Hashed,
+            },
             _ => KeyEncoding::Hashed,
         }
     }
@@ -101,7 +130,9 @@ impl Equality {
             // So does whether it checks the privilege: a merge join does not.
             && compat::may_execute(sys::GetUserId(), function);
         let encoding = is_usable.then(|| {
-            KeyEncoding::of(function, || collation != InvalidOid && sys::get_collation_isdeterministic(collation))
+            KeyEncoding::of(function, types[0], &|| {
+                collation != InvalidOid && sys::get_collation_isdeterministic(collation)
+            })
         })?;
         let hash_is_unsound =
             encoding == KeyEncoding::Hashed && types.iter().any(|&kind| has_loose_name(kind, collation));

@@ -2,11 +2,11 @@
 
 use pgrx::pg_sys::{ExprContext, ExprState, Node, PlanState, varlena};
 use pgrx::varlena::{varatt_is_1b, varatt_is_1b_e, varsize_1b};
-use winnow_engine::rows::{Batch, Column};
+use winnow_engine::rows::{Batch, Column, copy_bytes};
 
 use super::datum::{self, Arena, Type, is_toasted, without_padding};
 use super::equality::{Equality, KeyEncoding};
-use super::{numeric, strings};
+use super::{containers, numeric, strings};
 use crate::pg::error::{Guard, check_interrupts, guard};
 use crate::pg::executor::{Function, evaluate, in_context, reset, set_value};
 use crate::pg::{Pg, sys};
@@ -197,6 +197,22 @@ impl Step<'_> {
                         slice(numeric::key(contents(word), spare.next().expect("one for each row"), arena))
                     })
                 }
+                KeyEncoding::Jsonb | KeyEncoding::Array(_) => {
+                    let mut buffer = Vec::new();
+                    each(values, keys, len, |word| {
+                        buffer.clear();
+                        match self.encoding {
+                            KeyEncoding::Array(elements) => {
+                                containers::array_key(contents(word), elements, &mut buffer)
+                            }
+                            _ => containers::jsonb_key(contents(word), &mut buffer),
+                        }
+                        let key = arena.allocate(buffer.len());
+                        key.copy_from_slice(&buffer);
+                        // SAFETY: what the arena has given out stays where it is.
+                        slice(strings::key(&*std::ptr::from_ref(key), arena))
+                    })
+                }
                 KeyEncoding::Hashed => {
                     let hash = self.hash.as_mut().expect("a hashed key has a function");
                     guard(|guard| {
@@ -211,6 +227,36 @@ impl Step<'_> {
                 }
             }
         }
+    }
+}
+
+/// Makes varlenas of the keys of strings, or of numerics with these scales.
+///
+/// # Safety
+/// The first `len` keys must be live.
+pub unsafe fn restore(keys: &Column, scales: Option<&Column>, len: usize, values: &mut Column, arena: &mut Arena) {
+    let mut buffer = Vec::new();
+    for row in 0..len {
+        if keys.nulls[row] {
+            values.set_null(row);
+            continue;
+        }
+        // The copies of a row come together, and may be a whole batch of one large value.
+        if row > 0 && (keys.words[row], keys.lens[row]) == (keys.words[row - 1], keys.lens[row - 1]) {
+            (values.words[row], values.lens[row]) = (values.words[row - 1], values.lens[row - 1]);
+            continue;
+        }
+        // SAFETY: the caller vouches for it.
+        let key = unsafe { std::slice::from_raw_parts(keys.words[row] as *const u8, keys.lens[row] as usize) };
+        let contents = match scales {
+            Some(scales) => {
+                buffer.clear();
+                numeric::from_key(key, scales.words[row] as u16, &mut buffer);
+                &buffer[..]
+            }
+            None => strings::from_key(key, &mut buffer),
+        };
+        copy_bytes(arena.allocate_varlena(contents.len(), values, row), contents);
     }
 }
 

@@ -1,15 +1,15 @@
 //! Expressions that run on whole columns, the encodings of keys, and PostgreSQL's values as the engine's columns.
 
-pub mod aggregate;
-pub mod arithmetic;
 pub mod condition;
-mod constants;
+mod containers;
 pub mod datum;
 pub mod equality;
 pub mod keys;
 pub mod numeric;
 pub mod ordering;
+pub mod projection;
 pub mod strings;
+pub mod tree;
 
 use pgrx::pg_sys::{self, Var};
 use winnow_engine::rows::Column;

@@ -1,11 +1,11 @@
-//! The order of `numeric` values, and a key in which 1.0 and 1.00 are the same.
+//! The order of `numeric` values, a key in which 1.0 and 1.00 are the same, and their form as decimals.
 //!
 //! The stored format is fixed, since pg_upgrade keeps data files. It is a 16-bit
 //! header, in the long form a 16-bit weight, and then digits in base 10,000.
 
 use std::cmp::Ordering;
 
-use winnow_engine::rows::copy_bytes;
+use winnow_engine::rows::{Column, Decimal, POWERS_OF_TEN, copy_bytes};
 
 use super::datum::Arena;
 
@@ -87,6 +87,12 @@ pub fn key<'a>(stored: &[u8], space: &'a mut [u8; SHORT_KEY], arena: &'a mut Are
     key
 }
 
+/// The same key, as part of a longer one.
+pub fn append_key(stored: &[u8], key: &mut Vec<u8>) {
+    let Parts { sign, weight, digits } = Parts::of(stored);
+    key.extend([sign.to_ne_bytes(), weight.to_ne_bytes()].as_flattened().iter().chain(digits));
+}
+
 /// The number of decimal places that a value shows, which is all that its key leaves out.
 #[inline]
 pub fn scale(stored: &[u8]) -> u16 {
@@ -112,6 +118,72 @@ pub fn from_key(key: &[u8], scale: u16, stored: &mut Vec<u8>) {
     };
     stored.extend(header.iter().flat_map(|word| word.to_ne_bytes()));
     stored.extend_from_slice(digits);
+}
+
+/// `None` for NaN, the infinities, and a value with too many digits.
+#[inline(always)]
+pub fn decimal(stored: &[u8]) -> Option<Decimal> {
+    /// For a last digit of which so many places lie past the scale: what the digits before it are multiplied by, and
+    /// what divides it when multiplied by this and shifted.
+    const LAST_DIGIT: [(u64, u64); 4] = [(10_000, 1 << 32), (1000, 429_496_730), (100, 42_949_673), (10, 4_294_968)];
+    let (&header, digits) = stored.split_first_chunk()?;
+    let (header, digits) = (u16::from_ne_bytes(header), digits.as_chunks::<2>().0);
+    let digit = |bytes: &[u8; 2]| u64::from(u16::from_ne_bytes(*bytes));
+    let scale = u32::from((header >> SHORT_WEIGHT_BITS) % (1 << SHORT_SCALE_BITS));
+    let exponent = 4 * (i32::from(short_weight(header)) + 1 - digits.len() as i32) + scale as i32;
+    if header & FORM_MASK != SHORT || digits.len() > 4 || !(-3..=18).contains(&exponent) {
+        return long_decimal(stored);
+    }
+    let (last, before) = digits.split_last().map_or((0, &[][..]), |(last, before)| (digit(last), before));
+    let (factor, divisor) = LAST_DIGIT[(-exponent).max(0) as usize];
+    let size = before.iter().fold(0, |size, next| size * 10_000 + digit(next)) * factor + ((last * divisor) >> 32);
+    let power = POWERS_OF_TEN[exponent.max(0) as usize] as i64;
+    Decimal::new(i128::from(size as i64) * i128::from(if header & SHORT_NEGATIVE != 0 { -power } else { power }), scale)
+}
+
+#[inline(never)]
+fn long_decimal(stored: &[u8]) -> Option<Decimal> {
+    let Parts { sign: sign @ ..=1, weight, digits } = Parts::of(stored) else { return None };
+    let mut digits = digits.as_chunks().0.iter().map(|&digit| i128::from(u16::from_ne_bytes(digit)));
+    let (scale, count) = (scale(stored), digits.len() as i32);
+    let exponent = if count == 0 { 0 } else { 4 * (i32::from(weight) + 1 - count) + i32::from(scale) };
+    let size = digits.try_fold(0i128, |size, digit| size.checked_mul(10_000)?.checked_add(digit))?;
+    let power = *POWERS_OF_TEN.get(exponent.unsigned_abs() as usize)?;
+    let size = if exponent < 0 { size / power } else { size.checked_mul(power)? };
+    Decimal::new(if sign == 1 { -size } else { size }, scale.into())
+}
+
+/// Makes a row of a column the numeric with this value, in the form that PostgreSQL would give it.
+#[inline]
+pub fn put(value: Decimal, column: &mut Column, row: usize, arena: &mut Arena) {
+    let (scale, mut size) = (value.scale(), value.digits().unsigned_abs());
+    // From the last digit on. That has only the places that the scale leaves over.
+    let (mut digits, mut count) = ([0u16; 12], 0);
+    let mut take = |base: u64, factor: u64, size: &mut u128| {
+        let (rest, digit) = match u64::try_from(*size) {
+            Ok(small) => ((small / base).into(), small % base),
+            Err(_) => (*size / u128::from(base), (*size % u128::from(base)) as u64),
+        };
+        (digits[count], count, *size) = ((digit * factor) as u16, count + 1, rest);
+    };
+    match scale % 4 {
+        0 => {}
+        1 => take(10, 1000, &mut size),
+        2 => take(100, 100, &mut size),
+        _ => take(1000, 10, &mut size),
+    }
+    while size > 0 {
+        take(10_000, 1, &mut size);
+    }
+    let digits = &digits[digits[..count].iter().position(|&digit| digit != 0).unwrap_or(count)..count];
+    let weight = if digits.is_empty() { 0 } else { count as i16 - 1 - scale.div_ceil(4) as i16 };
+    let sign = if value.digits() < 0 { SHORT_NEGATIVE } else { 0 };
+    let header = SHORT | sign | (scale as u16) << SHORT_WEIGHT_BITS | (weight as u16 % (1 << SHORT_WEIGHT_BITS));
+    let stored = arena.allocate_varlena(2 + 2 * digits.len(), column, row).as_chunks_mut().0;
+    stored
+        .iter_mut()
+        .zip([&header].into_iter().chain(digits.iter().rev()))
+        .for_each(|(to, word)| *to = word.to_ne_bytes());
 }
 
 fn short_weight(header: u16) -> i16 {

@@ -133,7 +133,7 @@ unsafe extern "C-unwind" fn plan_upper(
         entry(|| {
             let root = Pg::new(root);
             if planning::CURRENT.is_set() {
-                add_paths(PathSite::Upper { root, stage, relation: Pg::new(output) });
+                add_paths(PathSite::Upper { root, stage, input: Pg::maybe(input), relation: Pg::new(output) });
             }
             if stage == pg_sys::UpperRelationKind::UPPERREL_FINAL && root.parent_root().is_none() {
                 journal::note_top_level(root);

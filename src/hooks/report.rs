@@ -1,4 +1,4 @@
-//! `winnow.explain`: what became of each subquery, join and set operation of a statement.
+//! `winnow.explain`: what became of each subquery, join, set operation and grouping of a statement.
 
 use std::ffi::CStr;
 use std::ptr::null_mut;
@@ -7,7 +7,7 @@ use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::{self, CmdType, Node, NodeTag, Path, PlannedStmt, PlannerInfo, Query, RangeTblEntry, SubLink};
 
 use super::statement;
-use crate::analysis::journal::{self, Joined, Journal, Subject};
+use crate::analysis::journal::{self, Grouping, Joined, Journal, Subject};
 use crate::analysis::{Reason, tree};
 use crate::node::{path, registry};
 use crate::pg::error::raise;
@@ -68,7 +68,7 @@ struct Report {
 }
 
 impl Report {
-    /// Numbers the subqueries, and reports UNIONs, which the planner may dissolve.
+    /// Numbers the subqueries, and reports UNION ALLs, which the planner may dissolve.
     fn prepare(query: Pg<Query>) -> Self {
         let mut this = Self::default();
         each_node(query, |node| {
@@ -87,11 +87,11 @@ impl Report {
                     outcome: Err(reason),
                 }));
                 Subject(this.subqueries.len()).assign_to(subquery);
-            } else if let Some(query) = node.cast::<Query>().filter(|query| has_union(query.setOperations())) {
+            } else if let Some(query) = node.cast::<Query>().filter(|query| has_only_union_all(query.setOperations())) {
                 this.findings.push(Finding {
                     kind: "UNION".into(),
                     tables: tables_of(query),
-                    outcome: Err(Reason::NotServed),
+                    outcome: Err(Reason::Appended),
                 });
             }
         });
@@ -140,11 +140,31 @@ impl Report {
         }
         // SAFETY: this is how the planner chose the level's path, which it has not freed.
         let mut pending = vec![(root, unsafe { sys::get_cheapest_fractional_path(result, root.tuple_fraction()) })];
+        let mut visited = Vec::new();
         while let Some((root, path)) = pending.pop() {
             self.read_path(root, path, journal);
+            visited.push((root, path));
             let is_subquery = path.tag() == NodeTag::T_SubqueryScanPath;
             let below = if is_subquery { path.parent().subroot().expect("a subquery") } else { root };
             pending.extend(tree::children_of_path(path).into_iter().rev().map(|child| (below, child)));
+        }
+        journal.groupings.iter().for_each(|grouping| self.read_grouping(grouping, &visited));
+    }
+
+    /// Nearly every statement ends in a plain aggregate, so one that stays with stock is reported only if that is of its own doing.
+    fn read_grouping(&mut self, grouping: &Grouping, paths: &[(Pg<PlannerInfo>, Pg<Path>)]) {
+        let own = paths.iter().filter(|(root, _)| root.address() == grouping.level);
+        let Some(&(root, _)) = own.clone().next() else { return };
+        let mut of_relation = own.map(|&(_, path)| path).filter(|path| path.parent().address() == grouping.relation);
+        let members = of_relation.clone().next().map_or(Vec::new(), |path| path.parent().relids().members());
+        let is_ours = of_relation.any(|path| path::node_name(path) == Some(grouping.name));
+        if is_ours || grouping.kind != "aggregate" || grouping.reason == Reason::OtherAggregate {
+            let tables = match members.is_empty() {
+                true => tables_of(root.parse()),
+                false => names(members.iter().filter_map(|&index| root.parse().rtable().numbered(index))),
+            };
+            let outcome = if is_ours { Ok(grouping.name.to_string_lossy().into_owned()) } else { Err(grouping.reason) };
+            self.findings.push(Finding { kind: grouping.kind.clone(), tables, outcome });
         }
     }
 
@@ -185,7 +205,9 @@ impl Report {
 fn kind_of(path: Pg<Path>) -> Option<&'static str> {
     let is_pushed_down =
         path.tag() == NodeTag::T_ForeignPath && path.parent().reloptkind() == pg_sys::RelOptKind::RELOPT_JOINREL;
-    let is_join = path.as_join().is_some() || is_pushed_down || path::node_name(path).is_some();
+    let is_join = path.as_join().is_some()
+        || is_pushed_down
+        || path::node_name(path).is_some_and(|name| !tree::GROUPINGS.contains(&name));
     match path.cast::<pg_sys::SetOpPath>().map(|operation| operation.cmd()) {
         Some(pg_sys::SetOpCmd::SETOPCMD_INTERSECT) => Some("INTERSECT"),
         Some(pg_sys::SetOpCmd::SETOPCMD_INTERSECT_ALL) => Some("INTERSECT ALL"),
@@ -195,9 +217,14 @@ fn kind_of(path: Pg<Path>) -> Option<&'static str> {
     }
 }
 
-fn has_union(operations: Option<Pg<Node>>) -> bool {
-    let is_union = |operation: Pg<pg_sys::SetOperationStmt>| operation.op() == pg_sys::SetOperation::SETOP_UNION;
-    any_node(operations, |node| node.cast().is_some_and(is_union))
+fn has_only_union_all(operations: Option<Pg<Node>>) -> bool {
+    let has_union = |is_all: bool| {
+        let is_it = |union: Pg<pg_sys::SetOperationStmt>| {
+            union.op() == pg_sys::SetOperation::SETOP_UNION && union.all() == is_all
+        };
+        any_node(operations, |node| node.cast().is_some_and(is_it))
+    };
+    has_union(true) && !has_union(false)
 }
 
 fn tables_of(query: Pg<Query>) -> Vec<u8> {

@@ -52,16 +52,19 @@ pub fn plan<'a>(
 
 fn choose<'a>(query: Pg<'a, Query>, is_cursor: bool, caller: Caller, planner: Planner<'_, 'a>) -> Pg<'a, PlannedStmt> {
     let (may_rewrite, may_join_target) = (rewrite::may_apply(query), foreign_write::may_join_target(query));
+    let plan_once = |query, has_foreign_write, markers| {
+        plan_once(query, Planning::new(has_foreign_write, caller.is_read_whole), markers, planner)
+    };
     // The planner changes its input.
     let original = (may_rewrite || may_join_target).then(|| query.deep_copy());
-    let Planned { statement: plain, has_nodes, .. } = plan_once(query, false, None, planner);
+    let Planned { statement: plain, has_nodes, .. } = plan_once(query, false, None);
     let Some(original) = original else { return plain };
     let is_too_cheap = cost(plain) < WORTH_REPLANNING * globals::cpu_operator_cost() && !settings::is_forced();
     let may_rewrite = may_rewrite && (!is_too_cheap || journal::is_kept());
     let must_replan = has_nodes || journal::is_kept();
     if may_join_target && (may_rewrite || must_replan) && foreign_write::is_in(plain) {
         journal::note_subqueries(original, Reason::ForeignWrite);
-        return if must_replan { plan_once(original, true, None, planner).statement } else { plain };
+        return if must_replan { plan_once(original, true, None).statement } else { plain };
     }
     if !may_rewrite || (is_cursor && !is_aggregated(plain)) || is_opaque(plain) {
         return plain;
@@ -69,7 +72,7 @@ fn choose<'a>(query: Pg<'a, Query>, is_cursor: bool, caller: Caller, planner: Pl
     let facts =
         Facts { is_read_whole: caller.is_read_whole, wants_joins: lookup::leaves_to_joins(&Sites::of(plain, caller)) };
     let Some((query, markers)) = rewrite::apply(original, facts) else { return plain };
-    let Planned { statement, markers, .. } = plan_once(query, false, Some(markers), planner);
+    let Planned { statement, markers, .. } = plan_once(query, false, Some(markers));
     // If one of the rewrites comes to nothing, none is used, and the sublinks are served in place.
     let unserved: Vec<_> = markers.iter().filter(|marker| !marker.is_served()).collect();
     unserved.iter().for_each(|marker| journal::note(marker.origin.subject, marker.failure()));
@@ -96,12 +99,12 @@ struct Planned<'a> {
 /// `markers` are present if the query has been rewritten.
 fn plan_once<'a>(
     query: Pg<'a, Query>,
-    has_foreign_write: bool,
+    planning: Planning,
     markers: Option<Vec<Marker>>,
     planner: Planner<'_, 'a>,
 ) -> Planned<'a> {
     let run = || marker::during(markers, || with_nodes(|| planner(query)));
-    let ((statement, has_nodes), markers) = planning::CURRENT.during(Some(Planning::new(has_foreign_write)), run).0;
+    let ((statement, has_nodes), markers) = planning::CURRENT.during(Some(planning), run).0;
     journal::note_plan(statement);
     Planned { statement, has_nodes, markers }
 }
@@ -125,5 +128,5 @@ fn cost(statement: Pg<PlannedStmt>) -> f64 {
 
 /// A cursor over such a plan can neither go backward nor find a table's row.
 fn is_aggregated(statement: Pg<PlannedStmt>) -> bool {
-    statement.planTree().is::<pg_sys::Agg>()
+    statement.planTree().is::<pg_sys::Agg>() || tree::is_grouping(statement.planTree())
 }

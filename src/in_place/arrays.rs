@@ -2,7 +2,8 @@
 
 use pgrx::pg_sys::{self, CaseExpr, CaseWhen, Node, Oid, OpExpr, Plan, ProjectSet, ScalarArrayOpExpr};
 
-use super::edit::{Editor, entries};
+use super::edit::Editor;
+use crate::node::plan::entries;
 use crate::pg::walk::substitute;
 use crate::pg::{List, Pg, make, sys};
 

@@ -42,7 +42,7 @@ impl<'e> Child<'e> {
         Self {
             node,
             // SAFETY: the caller vouches for it, and `restart` rescans both.
-            source: unsafe { scan::open(node, &wanted, Access { read_ahead, open_own }) },
+            source: unsafe { scan::open(node, &wanted, Access { read_ahead, is_drained: false, open_own }) },
             read_ahead,
             has_references: types.iter().any(|kind| !kind.by_value),
             batch: Batch::new(types.len(), [], 0),

@@ -4,8 +4,7 @@ use std::ffi::{CStr, CString};
 use std::ptr::null_mut;
 
 use pgrx::pg_sys::{
-    self, CustomScan, IndexOnlyScan, Node, NodeTag, Oid, Param, Plan, PlannedStmt, SubLinkType, SubPlan, TargetEntry,
-    Var,
+    self, CustomScan, IndexOnlyScan, Node, NodeTag, Oid, Param, Plan, PlannedStmt, SubLinkType, SubPlan, Var,
 };
 use serde::Serialize;
 
@@ -14,7 +13,7 @@ use super::{Key, Keys, Spec, Sublink};
 use crate::analysis::hazards::ReadAhead;
 use crate::analysis::plans::{below_material, exec_param, has_rechecks, params_in, subplans_in};
 use crate::analysis::tree;
-use crate::node::plan::new_node;
+use crate::node::plan::{entries, new_node, reference};
 use crate::node::registry::FIRST_LATE_NODE_ID;
 use crate::pg::walk::substitute;
 use crate::pg::{Handle, List, Pg, Relids, Slot, Tree, compat, make, settings, sys};
@@ -500,17 +499,4 @@ pub(super) unsafe fn in_scan_tuple<'a>(
             Some(reference(first + columns.iter().position(|&known| known == id)?, node))
         }))
     }
-}
-
-/// # Safety
-/// The scan tuple must have a column of the expression's type at this position.
-pub(super) unsafe fn reference(position: usize, like: Pg<Node>) -> Pg<Node> {
-    let (kind, modifier, collation) = (like.result_type(), sys::exprTypmod(like), sys::exprCollation(like));
-    // SAFETY: the caller vouches for it.
-    unsafe { sys::makeVar(pg_sys::INDEX_VAR, position as i16 + 1, kind, modifier, collation, 0) }.node()
-}
-
-pub(super) fn entries<'a>(exprs: impl Iterator<Item = Pg<'a, Node>>) -> List<'a, TargetEntry> {
-    // SAFETY: the entries are made in the memory context of their expressions.
-    (1..).zip(exprs).map(|(number, expr)| unsafe { sys::makeTargetEntry(expr, number, null_mut(), false) }).collect()
 }

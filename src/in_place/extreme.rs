@@ -3,8 +3,8 @@
 use pgrx::pg_sys::{self, ExprContext, Oid};
 use winnow_engine::rows::Batch;
 
-use crate::expr::condition::is_ordered_as_integer;
 use crate::expr::datum::{Arena, Type};
+use crate::expr::tree::is_ordered_as_integer;
 use crate::pg::Pg;
 use crate::pg::error::{check_interrupts, guard};
 use crate::pg::executor::{Function, in_context, reset};

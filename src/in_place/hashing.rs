@@ -1,12 +1,14 @@
 //! Hashing the keys of a lookup's rows, and the keys that it is asked for.
 
 use pgrx::pg_sys::{ExprContext, ExprState, Node, PlanState};
+use smallvec::SmallVec;
 use winnow_engine::rows::{Batch, Column};
 
 use super::Key;
-use crate::expr::arithmetic::Expression;
+use crate::analysis::plans::subplans_in;
 use crate::expr::datum::Type;
 use crate::expr::equality::KeyEncoding;
+use crate::expr::projection::{Form, Projection};
 use crate::expr::{scan_column, scan_columns};
 use crate::pg::error::{Guard, check_interrupts, guard};
 use crate::pg::executor::{Function, evaluate, in_context, reset, set_value};
@@ -69,8 +71,7 @@ fn finish(hash: Option<u64>) -> u32 {
 pub struct Hasher<'e> {
     keys: Vec<(RowExpr<'e>, Option<Function<'e>>)>,
     /// The same, if all are integers that can be computed on whole columns.
-    on_columns: Option<Vec<Expression>>,
-    all_rows: Vec<bool>,
+    on_columns: Option<Box<Projection<'e>>>,
     context: Pg<'e, ExprContext>,
 }
 
@@ -85,8 +86,11 @@ impl<'e> Hasher<'e> {
         is_stored: bool,
     ) -> Self {
         let is_integer = |key: &Key| matches!(key.equality.encoding(), KeyEncoding::Integer(_));
-        let on_columns = exprs.iter().map(|expr| Expression::recognise(expr, &mut scan_column));
-        let on_columns = (is_stored && keys.iter().all(is_integer)).then(|| on_columns.collect()).flatten();
+        let is_candidate = is_stored && keys.iter().all(is_integer) && subplans_in(exprs).is_empty();
+        let forms = || Vec::from_iter(exprs.iter().map(|expr| (expr, Form::Datums)));
+        // SAFETY: the caller vouches for it, and the current memory context lasts as long as the node.
+        let on_columns = is_candidate.then(|| unsafe { Projection::of_node(node.to(), &forms()) });
+        let on_columns = on_columns.filter(Projection::is_on_columns).map(Box::new);
         // SAFETY: the caller vouches for it, and the current memory context lasts as long as the node.
         let keys = keys.iter().zip(exprs.iter()).map(|(key, expr)| unsafe {
             (
@@ -94,7 +98,7 @@ impl<'e> Hasher<'e> {
                 (!is_integer(key)).then(|| key.equality.prepare_hash(key.stored_is_left == is_stored)),
             )
         });
-        Self { keys: keys.collect(), on_columns, all_rows: Vec::new(), context }
+        Self { keys: keys.collect(), on_columns, context }
     }
 
     /// The first key, which must be an integer that is not NULL.
@@ -118,13 +122,15 @@ impl<'e> Hasher<'e> {
     /// If the keys read the scan tuple, the rows must hold live values of it. `visit` must own nothing.
     #[inline]
     pub unsafe fn each(&mut self, batch: &Batch, len: usize, mut visit: impl FnMut(u32)) {
-        let Self { keys, on_columns, all_rows, context } = self;
-        if let Some(keys) = on_columns {
-            let column = &|index: usize| &batch.columns[index];
-            all_rows.resize(len, true);
-            keys.iter_mut().for_each(|key| key.evaluate(column, all_rows));
-            let columns: Vec<&Column> =
-                keys.iter().map(|key| key.values(column).expect("a key reads a column")).collect();
+        let Self { keys, on_columns, context } = self;
+        if let Some(projection) = on_columns {
+            let positions =
+                SmallVec::<[usize; 4]>::from_iter(projection.inputs().iter().filter_map(|&var| scan_column(var)));
+            let column = &|input: usize| &batch.columns[positions[input]];
+            // SAFETY: the caller vouches for the rows.
+            unsafe { projection.evaluate(column, len, usize::MAX) };
+            let columns =
+                SmallVec::<[&Column; 4]>::from_iter((0..keys.len()).map(|key| projection.column(key, column)));
             let hash = |row: usize| {
                 columns.iter().try_fold(0, |hash, column| (!column.nulls[row]).then(|| mix(hash, column.words[row])))
             };

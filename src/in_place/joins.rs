@@ -6,8 +6,9 @@ use pgrx::pg_sys::{self, HashJoin, Node, OpExpr, SubPlan, Var};
 use serde::Serialize;
 
 use super::arrays;
-use super::edit::{Editor, Lifted, entries, in_scan_tuple, names_of, reference};
+use super::edit::{Editor, Lifted, in_scan_tuple, names_of};
 use crate::analysis::plans::below_material;
+use crate::node::plan::{entries, reference};
 use crate::pg::walk::{any_node, substitute};
 use crate::pg::{List, Pg, Slot, Tree};
 

@@ -5,11 +5,12 @@ use std::ffi::CStr;
 use pgrx::pg_sys::{self, NestLoop, NestLoopParam, Node, NodeTag, OpExpr, Plan, SeqScan, SubPlan, Var};
 use serde::Serialize;
 
-use super::edit::{Caution, Editor, KeyExprs, entries, names_of, param_like, reference, spec};
+use super::edit::{Caution, Editor, KeyExprs, names_of, param_like, spec};
 use super::probe_plans::TableScan;
 use super::{Key, Keys};
 use crate::analysis::plans::{below_material, exec_param, exprs_of, params_in};
 use crate::expr::equality::Equality;
+use crate::node::plan::{entries, reference};
 use crate::pg::walk::{any_node, each_node, substitute};
 use crate::pg::{List, Pg, Slot, Tree, globals, make, settings, sys};
 

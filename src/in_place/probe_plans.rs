@@ -5,8 +5,9 @@ use pgrx::pg_sys::{
     Var,
 };
 
-use super::edit::{entries, is_true};
+use super::edit::is_true;
 use crate::expr::datum::Type;
+use crate::node::plan::entries;
 use crate::pg::indexes::{Btree, is_partial};
 use crate::pg::tables::Size;
 use crate::pg::walk::{any_node, calls, substitute};

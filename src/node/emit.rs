@@ -1,10 +1,9 @@
 //! Handing a batch of the scan tuple to the parent, as slots or as a batch, after the node's filter and projection.
 
-use pgrx::pg_sys::{CustomScan, CustomScanState, PlanState, TupleTableSlot};
+use pgrx::pg_sys::{CustomScan, CustomScanState, PlanState, TupleTableSlot, Var};
 use winnow_engine::rows::{Column, select_flagged};
 
-use crate::expr::aggregate::{Aggregator, calls_of};
-use crate::expr::condition::Condition;
+use crate::expr::condition::Conditions;
 use crate::expr::{Columns, scan_column, scan_columns};
 use crate::pg::Pg;
 use crate::pg::error::{check_interrupts, guard};
@@ -13,10 +12,7 @@ use crate::scan::{Sink, Wanted};
 
 /// See [`Started::returned`](super::Started::returned).
 pub fn returned_columns(scan: Pg<CustomScan>) -> Vec<usize> {
-    let mut returned: Vec<usize> = match calls_of(scan).next() {
-        Some(_) => calls_of(scan).flat_map(scan_columns).collect(),
-        None => scan_columns(scan.targetlist()),
-    };
+    let mut returned = scan_columns(scan.targetlist());
     returned.extend(scan_columns(scan.qual()));
     returned.sort_unstable();
     returned.dedup();
@@ -36,14 +32,13 @@ pub struct Emitter<'e> {
     sources: Vec<Source>,
     /// The slot's columns that we fill, each with the index of its source.
     targets: Vec<(usize, usize)>,
-    /// The node's filter, if all of it can run on a batch.
-    conditions: Vec<Condition>,
+    /// The node's filter, if all of it can run on a batch. That has rows which the parent may never ask for.
+    conditions: Option<Conditions<'e>>,
+    returned: Vec<usize>,
     passed: Vec<bool>,
     kept: Vec<u32>,
     /// No expression is left for PostgreSQL to evaluate, so we fill the result slot ourselves.
     is_direct: bool,
-    has_row_filter: bool,
-    aggregator: Option<Aggregator<'e>>,
     slot: Pg<'e, TupleTableSlot>,
     width: usize,
     /// While `next` is below `len`, each source points at a live column with `len` rows.
@@ -55,8 +50,8 @@ impl<'e> Emitter<'e> {
     pub fn new(node: Pg<'e, PlanState>, returned: &[usize]) -> Self {
         let plan = node.plan();
         let mut source_of = |var: Pg<_>| returned.binary_search(&scan_column(var)?).ok();
-        let conditions: Option<Vec<_>> =
-            plan.qual().iter().map(|clause| Condition::recognise(clause, &mut source_of)).collect();
+        let conditions =
+            Some(Conditions::new(node.state(), plan.qual(), &mut source_of)).filter(|all| !all.can_raise());
         let picked: Option<Vec<usize>> =
             plan.targetlist().iter().map(|entry| source_of(entry.expr().without_relabel().cast()?)).collect();
         let picked = picked.filter(|_| conditions.is_some());
@@ -74,9 +69,8 @@ impl<'e> Emitter<'e> {
                 .map(|_| Source { filtered: Column::default(), current: std::ptr::null() })
                 .collect(),
             targets,
-            has_row_filter: conditions.is_none(),
-            conditions: conditions.unwrap_or_default(),
-            aggregator: Aggregator::new(node, returned),
+            conditions,
+            returned: returned.to_vec(),
             passed: Vec::new(),
             kept: Vec::new(),
             is_direct: picked.is_some(),
@@ -87,13 +81,13 @@ impl<'e> Emitter<'e> {
         }
     }
 
-    pub fn is_direct(&self) -> bool {
-        self.is_direct
+    /// The index among the returned columns of one of the scan tuple. `None` if rows must be filtered one by one.
+    pub fn source_of(&self, var: Pg<Var>) -> Option<usize> {
+        self.returned.binary_search(&scan_column(var).filter(|_| self.filters_batches())?).ok()
     }
 
-    /// For a direct emitter, the index among the returned columns of one in the target list.
-    pub fn source_of(&self, output: usize) -> usize {
-        self.targets[output].1
+    pub fn filters_batches(&self) -> bool {
+        self.conditions.is_some()
     }
 
     pub fn has_rows(&self) -> bool {
@@ -114,13 +108,15 @@ impl<'e> Emitter<'e> {
     pub unsafe fn load(&mut self, column: Columns, len: usize) {
         (self.next, self.len) = (0, len);
         self.sources.iter_mut().enumerate().for_each(|(index, source)| source.current = column(index));
-        if self.conditions.is_empty() {
-            return;
-        }
+        let Some(conditions) = self.conditions.as_mut().filter(|conditions| !conditions.is_empty()) else { return };
         self.passed.clear();
         self.passed.resize(len, true);
         // SAFETY: the caller vouches for the columns.
-        self.conditions.iter().for_each(|condition| unsafe { condition.apply(column, &mut self.passed) });
+        unsafe {
+            if !conditions.apply(column, &mut self.passed) {
+                self.settle_open_rows(column);
+            }
+        }
         select_flagged(&mut self.kept, self.passed.iter().copied());
         count_filtered(self.node, len - self.kept.len());
         self.len = self.kept.len();
@@ -131,6 +127,31 @@ impl<'e> Emitter<'e> {
             source.filtered.gather(column(index), &self.kept, true);
             source.current = &source.filtered;
         }
+    }
+
+    /// # Safety
+    /// As for `load`. The parent must be done with the last row.
+    #[cold]
+    unsafe fn settle_open_rows(&mut self, column: Columns) {
+        let (node, context, conditions) = (self.node, self.node.ps_ExprContext(), self.conditions.as_ref());
+        let (slot, qual) = (node.to::<CustomScanState>().ss_ScanTupleSlot(), node.qual().expect("there is a filter"));
+        let (passed, returned) = (&mut self.passed, &self.returned);
+        // SAFETY: the slot gets every column that the filter reads, and the loop owns nothing.
+        guard(|guard| unsafe {
+            free_copy(guard, slot);
+            mark_filled(slot, slot.tts_tupleDescriptor().natts() as usize);
+            set!(context, ecxt_scantuple: slot.raw());
+            for (row, passed) in passed.iter_mut().enumerate() {
+                if *passed && conditions.is_some_and(|conditions| conditions.is_open(row)) {
+                    check_interrupts();
+                    reset(guard, context);
+                    for (index, &position) in returned.iter().enumerate() {
+                        set_value(slot, position, column(index).words[row], column(index).nulls[row]);
+                    }
+                    *passed = passes(guard, qual, context);
+                }
+            }
+        });
     }
 
     /// The next row, if it is at hand and returning it can neither fail nor allocate.
@@ -161,21 +182,11 @@ impl<'e> Emitter<'e> {
         self.slot
     }
 
-    /// The next row at hand that passes the filter. If the node aggregates, one row stands for all those at hand.
+    /// The next row at hand that passes the filter.
     pub fn next_row(&mut self) -> Option<Pg<'e, TupleTableSlot>> {
         if !self.has_rows() {
             return None;
         }
-        let Some(aggregator) = &mut self.aggregator else { return self.next_projected() };
-        self.next = self.len;
-        // SAFETY: see `next`. EXPLAIN is to show the rows before aggregation, which are what the planner estimated.
-        unsafe {
-            self.node.instrument().into_iter().for_each(|counts| (*counts.raw()).tuplecount += (self.len - 1) as f64);
-            Some(aggregator.apply(&|source| &*self.sources[source].current, self.len))
-        }
-    }
-
-    fn next_projected(&mut self) -> Option<Pg<'e, TupleTableSlot>> {
         let (node, context) = (self.node, self.node.ps_ExprContext());
         // SAFETY: this does what `ExecScan` would, and the loop owns nothing.
         guard(|guard| unsafe {
@@ -187,7 +198,7 @@ impl<'e> Emitter<'e> {
                 }
                 reset(guard, context);
                 set!(context, ecxt_scantuple: slot.raw());
-                if node.qual().filter(|_| self.has_row_filter).is_none_or(|qual| passes(guard, qual, context)) {
+                if node.qual().filter(|_| !self.filters_batches()).is_none_or(|qual| passes(guard, qual, context)) {
                     return Some(node.ps_ProjInfo().map_or(slot, |projection| project(guard, projection, context)));
                 }
                 count_filtered(node, 1);
@@ -200,11 +211,11 @@ impl<'e> Emitter<'e> {
     /// Copies rows at hand to a parent's batch.
     ///
     /// # Safety
-    /// The emitter must be direct and have rows, and `wanted` give the types of the node's target list.
+    /// The emitter must filter batches and have rows, and `wanted` give the indexes and the types of returned columns.
     pub unsafe fn hand_over(&mut self, wanted: &[Wanted], sink: &mut Sink) {
         // SAFETY: see `next`. The caller vouches for the types.
         unsafe {
-            let source = |column: &Wanted| &*self.sources[self.source_of(column.source)].current;
+            let source = |column: &Wanted| &*self.sources[column.source].current;
             self.next += sink.copy(wanted, source, self.next..self.len);
         }
     }

@@ -38,16 +38,30 @@ impl<'a> Printer<'a> {
 
     /// The clauses refer to the node's scan tuple. If there are none, nothing is printed.
     pub fn conditions(&self, label: &CStr, clauses: List<'a, Node>) {
-        if clauses.is_empty() {
-            return;
+        if !clauses.is_empty() {
+            // SAFETY: the expression is only printed.
+            sys::ExplainPropertyText(label, self.deparse(unsafe { sys::make_ands_explicit(clauses) }), self.state);
         }
+    }
+
+    /// Like `conditions`, as a list.
+    pub fn expressions(&self, label: &CStr, exprs: List<'a, Node>) {
+        if !exprs.is_empty() {
+            // SAFETY: this takes a list of strings.
+            unsafe {
+                let texts = List::from_iter(exprs.iter().map(|expr| Pg::new(self.deparse(expr).as_ptr().cast_mut())));
+                sys::ExplainPropertyList(label.as_ptr(), texts.raw(), self.state.raw());
+            }
+        }
+    }
+
+    fn deparse(&self, expr: Pg<'a, Node>) -> &'a CStr {
         // SAFETY: the context is set up for this node. The text stays in the server's encoding.
-        let text = unsafe {
+        unsafe {
             let context =
                 sys::set_deparse_context_plan(self.state.deparse_cxt().raw(), self.plan.raw(), self.ancestors.raw());
-            CStr::from_ptr(sys::deparse_expression(sys::make_ands_explicit(clauses).raw(), context, true, false))
-        };
-        sys::ExplainPropertyText(label, text, self.state);
+            CStr::from_ptr(sys::deparse_expression(expr.raw(), context, true, false))
+        }
     }
 
     /// Like `conditions`, for operators with their left and right arguments.

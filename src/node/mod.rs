@@ -6,7 +6,6 @@
 mod callbacks;
 mod emit;
 pub mod explain;
-pub mod partial_aggregates;
 pub mod path;
 pub mod plan;
 pub mod registry;
@@ -66,7 +65,7 @@ impl<'e> Started<'e> {
         self.state.plan().to()
     }
 
-    /// The positions in the scan tuple that the target list, an aggregate or the filter reads, in ascending order.
+    /// The positions in the scan tuple that the target list or the filter reads, in ascending order.
     pub fn returned(&self) -> &[usize] {
         &self.returned
     }
@@ -89,6 +88,9 @@ pub unsafe trait Execution<'e> {
     fn advance_filtered(&mut self, _filters: &mut [Filter]) -> Option<usize> {
         self.advance()
     }
+
+    /// Comes before the first batch, if the parent is sure to take every row without ever waiting for another process.
+    fn expect_draining(&mut self) {}
 
     /// The current batch's values of the column with this index in [`Started::returned`].
     fn column(&self, index: usize) -> &Column;

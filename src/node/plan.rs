@@ -2,12 +2,12 @@
 
 use std::ffi::{CStr, CString};
 
-use pgrx::pg_sys::{self, CustomPath, CustomScan, Node, Path, Plan, PlannedStmt, PlannerInfo, RelOptInfo};
+use pgrx::pg_sys::{self, CustomPath, CustomScan, Node, Path, Plan, PlannedStmt, PlannerInfo, RelOptInfo, TargetEntry};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::path::Private;
-use super::{partial_aggregates, registry};
+use super::registry;
 use crate::analysis::tree;
 use crate::pg::error::entry;
 use crate::pg::{List, Pg, Scoped, Tree, make, sys};
@@ -99,7 +99,6 @@ pub fn with_nodes<'a>(planner: impl FnOnce() -> Pg<'a, PlannedStmt>) -> (Pg<'a, 
         for scan in scans.filter(|scan| made.contains(&scan.address())) {
             registry::type_of(scan).into_iter().for_each(|kind| kind.operator.after_planning(scan));
         }
-        partial_aggregates::push_down(statement);
     }
     (statement, !made.is_empty())
 }
@@ -113,4 +112,20 @@ pub fn spec_of<S: DeserializeOwned>(scan: Pg<CustomScan>) -> S {
 /// The list with this index in the `exprs` of the path's template.
 pub fn exprs_of(scan: Pg<CustomScan>, index: usize) -> List<Node> {
     List::of(scan.custom_exprs().get(index))
+}
+
+/// # Safety
+/// The scan tuple must have a column of the expression's type at this position.
+pub unsafe fn reference(position: usize, like: Pg<Node>) -> Pg<Node> {
+    let (kind, modifier, collation) = (like.result_type(), sys::exprTypmod(like), sys::exprCollation(like));
+    // SAFETY: the caller vouches for it.
+    unsafe { sys::makeVar(pg_sys::INDEX_VAR, position as i16 + 1, kind, modifier, collation, 0) }.node()
+}
+
+pub fn entries<'a>(exprs: impl Iterator<Item = Pg<'a, Node>>) -> List<'a, TargetEntry> {
+    // SAFETY: the entries are made in the memory context of their expressions.
+    (1..)
+        .zip(exprs)
+        .map(|(number, expr)| unsafe { sys::makeTargetEntry(expr, number, std::ptr::null_mut(), false) })
+        .collect()
 }

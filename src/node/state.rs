@@ -1,11 +1,10 @@
 //! One node's state over its life: set up once, then run any number of times.
 
-use pgrx::pg_sys::{CustomScan, CustomScanState, ParallelContext, PlanState, TupleTableSlot};
+use pgrx::pg_sys::{CustomScan, CustomScanState, Node, ParallelContext, TupleTableSlot};
 
 use super::emit::{Emitter, returned_columns};
 use super::explain::Printer;
 use super::{Execution, Operator, Started, callbacks, registry};
-use crate::expr::aggregate::calls_of;
 use crate::pg::{Pg, sys};
 use crate::runtime::{Limits, Shared};
 use crate::scan::filters::{Filter, renamed};
@@ -153,7 +152,8 @@ impl<'e> State<'e> {
     pub fn explain(&mut self, printer: &Printer<'e>) {
         let scan = self.node.plan().to();
         self.operator.explain(scan, printer);
-        printer.count(c"Partial Aggregates", calls_of(scan).count() as u64);
+        // Readers of the structured formats may expect this field.
+        printer.count(c"Partial Aggregates", 0);
         if printer.state.analyze() {
             self.execution.explain(printer);
         }
@@ -163,18 +163,30 @@ impl<'e> State<'e> {
 /// One of our nodes as the child of another, to which it hands whole batches.
 struct OwnNode<'e> {
     node: Pg<'e, CustomScanState>,
+    /// Each source is an index among the returned columns.
     wanted: Vec<Wanted>,
 }
 
-/// `None` unless the node is ours, and has no expression left for the server to evaluate.
+/// `None` unless the node is ours and filters whole batches, and the outputs are columns of its scan tuple.
 ///
 /// # Safety
-/// As for [`scan::open`](crate::scan::open).
-pub unsafe fn open_own<'e>(node: Pg<'e, PlanState>, wanted: &[Wanted]) -> Option<Source<'e>> {
-    let node = node.cast::<CustomScanState>().filter(|node| registry::type_of(node.plan().to()).is_some())?;
+/// As for [`scan::open`](crate::scan::open), where the outputs stand for the node's target list.
+pub unsafe fn open_own<'e>(
+    node: Pg<'e, CustomScanState>,
+    outputs: &[Pg<'e, Node>],
+    wanted: &[Wanted],
+    is_drained: bool,
+) -> Option<Source<'e>> {
+    registry::type_of(node.plan().to())?;
     // SAFETY: the node is ours, and the caller is its parent.
-    let is_direct = unsafe { callbacks::state(node.raw()) }.emitter.is_direct();
-    is_direct.then(|| Box::new(OwnNode { node, wanted: wanted.to_vec() }) as Source)
+    let state = unsafe { callbacks::state(node.raw()) };
+    let source_of = |column: &Wanted| state.emitter.source_of(outputs[column.source].without_relabel().cast()?);
+    let wanted = wanted.iter().map(|column| Some(Wanted { source: source_of(column)?, ..*column }));
+    let wanted = wanted.collect::<Option<_>>().filter(|_| state.emitter.filters_batches())?;
+    if is_drained {
+        state.execution().expect_draining();
+    }
+    Some(Box::new(OwnNode { node, wanted }))
 }
 
 // SAFETY: the emitter copies the values of the node's target list, which `wanted` describes.
@@ -185,7 +197,7 @@ unsafe impl BatchSource for OwnNode<'_> {
         let state = unsafe { callbacks::state(self.node.raw()) };
         while sink.room() > 0 {
             if state.emitter.has_rows() {
-                // SAFETY: the emitter is direct, and the caller of `open_own` vouches for `wanted`.
+                // SAFETY: `open_own` has checked the emitter, and its caller vouches for `wanted`.
                 unsafe { state.emitter.hand_over(&self.wanted, sink) };
             } else if sink.is_eager && sink.batch.len > 0 {
                 break;
@@ -193,8 +205,7 @@ unsafe impl BatchSource for OwnNode<'_> {
                 // What a policy or a barrier hides may be decided by this node.
                 let wanted =
                     |target| self.wanted.iter().find(|column| column.target == target && !sink.has_hidden_rows);
-                let mut filters =
-                    renamed(&mut sink.filters, |target| Some(state.emitter.source_of(wanted(target)?.source)));
+                let mut filters = renamed(&mut sink.filters, |target| Some(wanted(target)?.source));
                 if !state.advance(&mut filters) {
                     return false;
                 }

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI64, AtomicU64};
 
 use pgrx::{PgSqlErrorCode, pg_sys};
+use winnow_engine::runtime::{Counter, Stats};
 
 use super::registry;
 use crate::pg::error::{entry, tolerate};
@@ -24,6 +25,20 @@ pub struct Counts {
     pub bytes_spilled: u64,
     pub early_null_stops: u64,
     pub bloom_rejections: u64,
+}
+
+impl From<Stats> for Counts {
+    fn from(stats: Stats) -> Self {
+        Self {
+            executions: stats[Counter::Runs],
+            parallel_executions: stats[Counter::SharedRuns],
+            rows: stats[Counter::OutputRows],
+            spills: stats[Counter::SpilledRuns],
+            bytes_spilled: stats[Counter::BytesWritten],
+            early_null_stops: stats[Counter::NullStops],
+            bloom_rejections: stats[Counter::FilterRejected],
+        }
+    }
 }
 
 impl Counts {

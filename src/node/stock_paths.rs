@@ -5,19 +5,15 @@ use pgrx::pg_sys::{self, Path, PathTarget, PlannerInfo, RelOptInfo, SubqueryScan
 use super::path::Children;
 use crate::pg::{List, Pg, Relids, globals, make, sys};
 
-/// A Gather above a partial path, which gives all the rows of that path's relation.
-pub fn gather<'a>(root: Pg<'a, PlannerInfo>, partial: Pg<'a, Path>) -> Pg<'a, Path> {
-    let (relation, mut rows) = (partial.parent(), partial.parent().rows());
+/// A Gather above a partial path, which gives so many rows in all.
+pub fn gather<'a>(root: Pg<'a, PlannerInfo>, partial: Pg<'a, Path>, mut rows: f64) -> Pg<'a, Path> {
+    let relation = partial.parent();
     // SAFETY: the target is the path's own.
     unsafe { *sys::create_gather_path(root, relation, partial, partial.pathtarget(), Relids::EMPTY, &mut rows) }
 }
 
-/// It is a Parallel Append if `enable_parallel_append` allows.
-pub fn partial_append<'a>(
-    root: Pg<'a, PlannerInfo>,
-    relation: Pg<'a, RelOptInfo>,
-    children: &Children<'a>,
-) -> Pg<'a, Path> {
+/// With workers, it is a Parallel Append if `enable_parallel_append` allows.
+pub fn append<'a>(root: Pg<'a, PlannerInfo>, relation: Pg<'a, RelOptInfo>, children: &Children<'a>) -> Pg<'a, Path> {
     let types = |target: Pg<PathTarget>| Vec::from_iter(target.exprs().iter().map(Pg::result_type));
     let wanted = types(relation.reltarget());
     assert!(children.paths.iter().all(|child| wanted.starts_with(&types(child.pathtarget()))));
@@ -30,7 +26,7 @@ pub fn partial_append<'a>(
             .map(|(&path, _)| path)
             .collect()
     });
-    let (workers, is_shared) = (children.workers, globals::enable_parallel_append());
+    let (workers, is_shared) = (children.workers, children.workers > 0 && globals::enable_parallel_append());
     // SAFETY: the children have the relation's columns.
     unsafe {
         *sys::create_append_path(root, relation, complete, partial, List::NIL, Relids::EMPTY, workers, is_shared, -1.0)

@@ -3,6 +3,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod aggregate;
 pub mod join;
 pub mod lookup;
 pub mod set_op;

@@ -183,6 +183,17 @@ pub fn attributes(descriptor: Pg<pg_sys::TupleDescData>) -> impl Iterator<Item =
     }
 }
 
+/// The keys that the planner groups by. From 16 on, it leaves those that it finds redundant in the query.
+pub fn group_clauses(root: Pg<pg_sys::PlannerInfo>) -> List<pg_sys::SortGroupClause> {
+    #[cfg(feature = "pg15")]
+    return root.parse().groupClause();
+    #[cfg(not(feature = "pg15"))]
+    // SAFETY: the list has this type.
+    unsafe {
+        List::new((*root.raw()).processed_groupClause)
+    }
+}
+
 /// From 18 on, a grouped query's outputs only refer to its keys, which are in this list.
 pub fn grouping_keys(_query: Pg<pg_sys::Query>) -> List<Node> {
     #[cfg(feature = "pg18")]

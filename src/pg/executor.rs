@@ -139,7 +139,18 @@ pub unsafe fn set_value(slot: Pg<TupleTableSlot>, column: usize, word: u64, is_n
 /// # Safety
 /// A column of the slot must be set before an expression reads it.
 pub unsafe fn scan_contexts<const N: usize>(node: Pg<pg_sys::CustomScanState>) -> [Pg<ExprContext>; N] {
-    let (estate, descriptor) = (node.state(), node.ss_ScanTupleSlot().tts_tupleDescriptor());
+    // SAFETY: the caller vouches for it.
+    unsafe { contexts_for(node.state(), node.ss_ScanTupleSlot().tts_tupleDescriptor()) }
+}
+
+/// Contexts that share a new slot of this form as their scan tuple.
+///
+/// # Safety
+/// As for [`scan_contexts`].
+pub unsafe fn contexts_for<'e, const N: usize>(
+    estate: Pg<'e, pg_sys::EState>,
+    descriptor: Pg<'e, pg_sys::TupleDescData>,
+) -> [Pg<'e, ExprContext>; N] {
     // SAFETY: the executor state owns the slot and the contexts.
     unsafe {
         let slot = sys::ExecInitExtraTupleSlot(estate, descriptor, &raw const pg_sys::TTSOpsVirtual);
@@ -240,4 +251,22 @@ pub fn check_privileges(expr: Pg<Node>) {
 pub fn check_execute_privilege(function: Oid) {
     // SAFETY: the call is only compiled, at once.
     check_privileges(unsafe { call_of(function, List::NIL, pg_sys::BOOLOID, pg_sys::InvalidOid) });
+}
+
+/// What `ExecInitAgg` does before it uses an aggregate: it checks the privilege, and tells any auditing extension.
+pub fn check_aggregate_privilege(aggregate: Oid) {
+    // SAFETY: these take only the function and its name.
+    unsafe {
+        if !compat::may_execute(sys::GetUserId(), aggregate) {
+            let name = sys::get_func_name(aggregate).unwrap_or_default();
+            sys::aclcheck_error(
+                pg_sys::AclResult::ACLCHECK_NO_PRIV,
+                pg_sys::ObjectType::OBJECT_AGGREGATE,
+                name.as_ptr(),
+            );
+        }
+        if (&raw const pg_sys::object_access_hook).read().is_some() {
+            sys::RunFunctionExecuteHook(aggregate);
+        }
+    }
 }

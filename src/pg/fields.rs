@@ -48,7 +48,7 @@ nodes! {
 
     CommonTableExpr = T_CommonTableExpr, FromExpr = T_FromExpr, JoinExpr = T_JoinExpr, Query = T_Query,
     RangeTblEntry = T_RangeTblEntry, RangeTblFunction = T_RangeTblFunction, RangeTblRef = T_RangeTblRef,
-    SetOperationStmt = T_SetOperationStmt, SortGroupClause,
+    SetOperationStmt = T_SetOperationStmt, SortGroupClause = T_SortGroupClause,
 
     RestrictInfo, Path, AppendPath = T_AppendPath: Path, CustomPath = T_CustomPath: Path, GatherPath: Path,
     MergeAppendPath = T_MergeAppendPath: Path, ProjectionPath = T_ProjectionPath: Path,
@@ -90,12 +90,13 @@ type Maybe<'a, T> = Option<Pg<'a, T>>;
 fields! {
     Aggref {
         aggfnoid: Oid, aggtype: Oid, inputcollid: Oid, args: List<'a, TargetEntry>, aggorder: List<'a, Node>,
-        aggdistinct: List<'a, Node>, aggfilter: Maybe<'a, Node>, agglevelsup: Index, aggtransno: i32,
+        aggdistinct: List<'a, SortGroupClause>, aggfilter: Maybe<'a, Node>, agglevelsup: Index,
     }
     ArrayExpr { multidims: bool, elements: List<'a, Node> }
     BoolExpr { boolop: BoolExprType::Type, args: List<'a, Node> }
     BooleanTest { arg: Pg<'a, Node>, booltesttype: BoolTestType::Type, location: i32 }
-    CaseExpr { args: List<'a, CaseWhen> }
+    CaseExpr { arg: Maybe<'a, Node>, args: List<'a, CaseWhen>, defresult: Pg<'a, Node> }
+    CaseWhen { expr: Pg<'a, Node>, result: Pg<'a, Node> }
     CoalesceExpr { args: List<'a, Node> }
     Const { consttype: Oid, constlen: i32, constvalue: Datum, constisnull: bool, constbyval: bool }
     FuncExpr { funcid: Oid, args: List<'a, Node> }
@@ -145,7 +146,7 @@ fields! {
         op: SetOperation::Type, all: bool, larg: Pg<'a, Node>, rarg: Pg<'a, Node>, colTypes: Vec<Oid>,
         colCollations: Vec<Oid>, groupClauses: List<'a, SortGroupClause>,
     }
-    SortGroupClause { tleSortGroupRef: Index, eqop: Oid, hashable: bool }
+    SortGroupClause { tleSortGroupRef: Index, eqop: Oid, sortop: Oid, nulls_first: bool, hashable: bool }
 }
 
 // The planner.
@@ -159,7 +160,7 @@ fields! {
     Path {
         pathtype: NodeTag, parent: Pg<'a, RelOptInfo>, pathtarget: Pg<'a, PathTarget>,
         param_info: Maybe<'a, ParamPathInfo>, parallel_safe: bool, parallel_workers: i32, rows: f64, startup_cost: f64,
-        total_cost: f64,
+        total_cost: f64, pathkeys: List<'a, Node>,
     }
     PathTarget { exprs: List<'a, Node>, cost: QualCost, width: i32 }
     PlannerGlobal { subroots: List<'a, PlannerInfo>, lastPHId: Index }
@@ -168,7 +169,7 @@ fields! {
         plan_params: List<'a, Node>, join_info_list: List<'a, SpecialJoinInfo>,
         all_result_relids: Relids<'a>, row_identity_vars: List<'a, RowIdentityVarInfo>, rowMarks: List<'a, PlanRowMark>,
         sort_pathkeys: List<'a, Node>, tuple_fraction: f64, limit_tuples: f64, hasPseudoConstantQuals: bool,
-        hasRecursion: bool,
+        hasRecursion: bool, processed_tlist: List<'a, TargetEntry>,
     }
     PlanRowMark { prti: Index }
     ProjectionPath { subpath: Pg<'a, Path> }
@@ -194,7 +195,7 @@ fields! {
 
 // Plans.
 fields! {
-    Agg { aggstrategy: AggStrategy::Type, aggsplit: AggSplit::Type, groupingSets: List<'a, Node> }
+    Agg { aggstrategy: AggStrategy::Type, groupingSets: List<'a, Node> }
     Append { appendplans: List<'a, Plan> }
     BitmapHeapScan { bitmapqualorig: List<'a, Node> }
     CteScan { ctePlanId: i32 }
@@ -249,7 +250,9 @@ fields! {
         es_query_dsa: *mut dsa_area,
     }
     ExplainState { analyze: bool, format: ExplainFormat::Type, deparse_cxt: List<'a, Node> }
-    ExprContext { ecxt_scantuple: Pg<'a, TupleTableSlot>, ecxt_per_tuple_memory: MemoryContext }
+    ExprContext {
+        ecxt_scantuple: Pg<'a, TupleTableSlot>, ecxt_per_tuple_memory: MemoryContext,
+    }
     Instrumentation { running: bool, tuplecount: f64, ntuples: f64, nloops: f64, nfiltered1: f64, nfiltered2: f64 }
     ParallelContext { nworkers: i32, nworkers_launched: i32, seg: *mut dsm_segment }
     PlanState {
@@ -399,6 +402,36 @@ impl Pg<'_, JoinPathExtraData> {
         let are_set = matches!(called_as, JoinType::JOIN_SEMI | JoinType::JOIN_ANTI) || self.inner_unique();
         // SAFETY: this is the condition in `add_paths_to_joinrel`.
         are_set.then(|| unsafe { (*self.raw()).semifactors })
+    }
+}
+
+impl Pg<'_, EState> {
+    /// Whether the client's parameter is in an array, and has the type that the plan expects.
+    pub fn has_plain_param(self, param: Pg<Param>) -> bool {
+        // SAFETY: without a hook, the list has `numParams` entries.
+        unsafe {
+            let (list, id) = ((*self.raw()).es_param_list_info, param.paramid());
+            !list.is_null()
+                && (*list).paramFetch.is_none()
+                && (1..=(*list).numParams).contains(&id)
+                && (*(*list).params.as_ptr().add(id as usize - 1)).ptype == (*param.raw()).paramtype
+        }
+    }
+
+    /// A parameter's value, and whether that is NULL. `None` if its InitPlan has yet to run.
+    ///
+    /// # Safety
+    /// The executor's parameter must be one of the plan, and the client's one for which `has_plain_param` holds.
+    pub unsafe fn ready_param(self, is_internal: bool, id: usize) -> Option<(Datum, bool)> {
+        // SAFETY: the caller vouches for it.
+        unsafe {
+            if is_internal {
+                let param = *(*self.raw()).es_param_exec_vals.add(id);
+                return param.execPlan.is_null().then_some((param.value, param.isnull));
+            }
+            let param = *(*(*self.raw()).es_param_list_info).params.as_ptr().add(id - 1);
+            Some((param.value, param.isnull))
+        }
     }
 }
 

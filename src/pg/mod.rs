@@ -33,7 +33,12 @@ use pgrx::pg_sys::{JoinPathExtraData, JoinType, PlannerInfo, RelOptInfo, UpperRe
 #[derive(Clone, Copy)]
 pub enum PathSite<'a> {
     Join(JoinCall<'a>),
-    Upper { root: Pg<'a, PlannerInfo>, stage: UpperRelationKind::Type, relation: Pg<'a, RelOptInfo> },
+    Upper {
+        root: Pg<'a, PlannerInfo>,
+        stage: UpperRelationKind::Type,
+        input: Option<Pg<'a, RelOptInfo>>,
+        relation: Pg<'a, RelOptInfo>,
+    },
 }
 
 impl<'a> PathSite<'a> {

@@ -33,11 +33,13 @@ pub static LOOKUP_BUILD: Choice<Option<u64>> =
 pub static SWITCH_AFTER: Count = Count(AtomicI32::new(-1));
 pub static ENABLE_ADAPTIVE_JOIN: Switch =
     Switch::new(c"winnow.enable_adaptive_join", c"Enables nested loops that become hash joins while they run.");
+pub static ENABLE_AGGREGATE: Switch =
+    Switch::new(c"winnow.enable_aggregate", c"Enables pg_winnow's plans for aggregates, GROUP BY and DISTINCT.");
 pub static ENABLE_NOT_IN: Switch = Switch::new(c"winnow.enable_not_in", c"Enables pg_winnow's plans for NOT IN.");
 pub static ENABLE_SEMI_JOIN: Switch =
     Switch::new(c"winnow.enable_semi_join", c"Enables pg_winnow's plans for IN, EXISTS and NOT EXISTS.");
 pub static ENABLE_SET_OPS: Switch =
-    Switch::new(c"winnow.enable_set_ops", c"Enables pg_winnow's plans for INTERSECT and EXCEPT.");
+    Switch::new(c"winnow.enable_set_ops", c"Enables pg_winnow's plans for UNION, INTERSECT and EXCEPT.");
 pub static ENABLE_HASH_JOIN: Switch =
     Switch::new(c"winnow.enable_hash_join", c"Enables pg_winnow's plans for inner and outer joins.");
 pub static ENABLE_LOOKUP: Switch =
@@ -167,6 +169,7 @@ pub fn define() {
         &ENABLE_SEMI_JOIN,
         &ENABLE_SET_OPS,
         &ENABLE_HASH_JOIN,
+        &ENABLE_AGGREGATE,
         &ENABLE_LOOKUP,
         &ENABLE_ADAPTIVE_JOIN,
         &ENABLE_BLOOM_FILTER,

@@ -92,11 +92,13 @@ wrapped! {
     safe fn get_typlenbyvalalign(kind: Oid, len: &'a mut i16, by_value: &'a mut bool, alignment: &'a mut c_char);
     safe fn getBaseType(kind: Oid) -> Oid;
     safe fn GetCurrentTimestamp() -> TimestampTz;
+    safe fn GetDatabaseEncoding() -> c_int;
     safe fn getExtensionOfObject(class: Oid, object: Oid) -> Oid;
     safe fn GetHeapamTableAmRoutine() -> *const TableAmRoutine;
     safe fn GetUserId() -> Oid;
     safe fn op_hashjoinable(operator: Oid, kind: Oid) -> bool;
     safe fn op_strict(operator: Oid) -> bool;
+    safe fn pg_database_encoding_max_length() -> c_int;
     safe fn ReindexIsProcessingIndex(index: Oid) -> bool;
     safe fn TransactionIdPrecedes(a: TransactionId, b: TransactionId) -> bool;
     safe fn type_is_collatable(kind: Oid) -> bool;
@@ -161,6 +163,7 @@ wrapped! {
     unsafe fn ExecInitNode(plan: Pg<'a, Plan>, estate: Pg<'a, EState>, flags: c_int) -> Pg<'a, PlanState>;
     unsafe fn ExecInitQual(clauses: List<'a, Node>, parent: Pg<'a, PlanState>) -> Maybe<'a, ExprState>;
     unsafe fn ExecReScan(node: Pg<'a, PlanState>);
+    unsafe fn ExecTypeFromExprList(exprs: List<'a, Node>) -> Pg<'a, TupleDescData>;
     unsafe fn fetch_upper_rel(root: Pg<'a, PlannerInfo>, kind: UpperRelationKind::Type, members: Relids<'a>) -> Pg<'a, RelOptInfo>;
     unsafe fn get_cheapest_fractional_path(relation: Pg<'a, RelOptInfo>, fraction: f64) -> Pg<'a, Path>;
     unsafe fn get_func_name(function: Oid) -> Option<&'a CStr>;
@@ -194,6 +197,7 @@ pub fn function_name(function: Oid) -> std::string::String {
 }
 
 guarded! {
+    fn aclcheck_error(result: AclResult::Type, kind: ObjectType::Type, name: *const c_char);
     fn addRangeTableEntryForSubquery(
         pstate: *mut ParseState, subquery: *mut Query, alias: *mut Alias, lateral: bool, inFromCl: bool
     ) -> *mut ParseNamespaceItem;
@@ -241,6 +245,7 @@ guarded! {
     fn dsm_segment_map_length(seg: *mut dsm_segment) -> Size;
     fn dsm_unpin_segment(handle: dsm_handle);
     fn examine_variable(root: *mut PlannerInfo, node: *mut Node, varRelid: c_int, vardata: *mut VariableStatData);
+    fn ExplainPropertyList(label: *const c_char, data: *mut pg_sys::List, state: *mut ExplainState);
     fn FileClose(file: File);
     fn FileSetCreate(fileset: *mut FileSet, name: *const c_char) -> File;
     fn FileSetOpen(fileset: *mut FileSet, name: *const c_char, mode: c_int) -> File;
@@ -270,9 +275,9 @@ guarded! {
         statement: *mut RawStmt, text: *const c_char, types: *mut *mut Oid, count: *mut c_int,
         environment: *mut QueryEnvironment
     ) -> *mut Query;
-    fn pfree(pointer: *mut c_void);
     fn pg_detoast_datum(datum: *mut varlena) -> *mut varlena;
     fn planner(query: *mut Query, text: *const c_char, options: c_int, params: ParamListInfo) -> *mut PlannedStmt;
+    fn PrepareSortSupportFromOrderingOp(operator: Oid, support: SortSupport);
     fn PrepareTempTablespaces();
     fn ProcessInterrupts();
     fn pstrdup(in_: *const c_char) -> *mut c_char;
@@ -282,6 +287,7 @@ guarded! {
     fn RelationGetIndexPredicate(relation: Relation) -> *mut pg_sys::List;
     fn RequestAddinShmemSpace(size: Size);
     fn ResetPlanCache();
+    fn RunFunctionExecuteHook(function: Oid);
     fn set_deparse_context_plan(dpcontext: *mut pg_sys::List, plan: *mut Plan, ancestors: *mut pg_sys::List) -> *mut pg_sys::List;
     fn SharedFileSetAttach(fileset: *mut SharedFileSet, seg: *mut dsm_segment);
     fn SharedFileSetDeleteAll(fileset: *mut SharedFileSet);

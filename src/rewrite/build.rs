@@ -7,9 +7,9 @@
 use std::ffi::CString;
 use std::ptr::null_mut;
 
-use pgrx::pg_sys::{self, BoolExpr, BoolExprType, FromExpr, Node, Query, RangeTblRef, Var};
+use pgrx::pg_sys::{self, BoolExpr, BoolExprType, FromExpr, JoinExpr, Node, Query, RangeTblEntry, RangeTblRef, Var};
 
-use crate::pg::{List, Pg, make, sys};
+use crate::pg::{List, Pg, Relids, Slot, compat, make, sys};
 
 /// Adds OFFSET 0, so that the planner takes the subquery as it stands.
 ///
@@ -37,6 +37,34 @@ pub unsafe fn add_to_range_table<'a>(query: Pg<'a, Query>, subquery: Pg<'a, Quer
         set!(reference, rtindex: query.rtable().len() as i32);
         reference.node()
     }
+}
+
+/// Makes a part of FROM `rows LEFT JOIN (subquery) ON condition`. The subquery and the join get the next two indexes.
+///
+/// # Safety
+/// See the module.
+pub unsafe fn left_join<'a>(query: Pg<'a, Query>, rows: Slot<'a>, subquery: Pg<'a, Query>, condition: Pg<'a, Node>) {
+    // SAFETY: the caller vouches for it.
+    unsafe {
+        let (join, entry, kind) = (make::<JoinExpr>(), make::<RangeTblEntry>(), pg_sys::JoinType::JOIN_LEFT);
+        let (outer, inner) = (rows.get().expect("a part of FROM"), add_to_range_table(query, subquery));
+        set!(entry, rtekind: pg_sys::RTEKind::RTE_JOIN, jointype: kind, eref: sys::makeAlias(c"unnamed_join".as_ptr(), null_mut()));
+        set!(query, rtable: query.rtable().append(entry).raw());
+        set!(join, jointype: kind, larg: outer.raw(), rarg: inner.raw(), quals: condition.raw(), rtindex: query.rtable().len() as i32);
+        rows.set(join);
+    }
+}
+
+/// A column as it is seen above the outer join with this index, which can make it NULL.
+///
+/// # Safety
+/// See the module.
+pub unsafe fn from_outer_join(column: Pg<Var>, join: i32) -> Pg<Node> {
+    // SAFETY: the caller vouches for it.
+    compat::nulling_rels(column.node())
+        .into_iter()
+        .for_each(|set| unsafe { *set = sys::bms_add_member(Relids::EMPTY, join).raw() });
+    column.node()
 }
 
 /// `SELECT FROM (subquery)`.

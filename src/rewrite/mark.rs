@@ -10,15 +10,15 @@
 
 use std::ptr::null_mut;
 
-use pgrx::pg_sys::{self, CaseExpr, CaseWhen, CoalesceExpr, JoinExpr, Node, NodeTag, Query, RangeTblEntry, Var};
+use pgrx::pg_sys::{self, CaseExpr, CaseWhen, CoalesceExpr, Node, NodeTag, Query, Var};
 
-use super::build::{add_output, add_to_range_table, conjuncts, fence, select_from};
+use super::build::{add_output, conjuncts, fence, from_outer_join, left_join, select_from};
 use super::marker::make_marker;
 use super::position::Matters;
 use super::redundant;
 use super::sublink::{Sublink, refers_to_level};
 use crate::pg::walk::{any_node, substitute};
-use crate::pg::{List, Pg, Relids, Slot, Tree, compat, make, sys};
+use crate::pg::{List, Pg, Slot, Tree, make, sys};
 
 /// The conditions that move from a correlated subquery to the join must be plain expressions.
 pub fn is_possible(link: &Sublink) -> bool {
@@ -83,19 +83,12 @@ pub unsafe fn join<'a>(
         } else {
             make_marker(marker, sys::make_ands_explicit(equalities.iter().chain(correlation.iter()).collect()), false)
         };
-        let (join, entry, kind) = (make::<JoinExpr>(), make::<RangeTblEntry>(), pg_sys::JoinType::JOIN_LEFT);
-        let (outer, inner) = (rows.get().expect("a part of FROM"), add_to_range_table(query, subquery));
-        set!(join, jointype: kind, larg: outer.raw(), rarg: inner.raw(), quals: condition.raw(), rtindex: index + 1);
-        set!(entry, rtekind: pg_sys::RTEKind::RTE_JOIN, jointype: kind, eref: sys::makeAlias(c"unnamed_join".as_ptr(), null_mut()));
-        set!(query, rtable: query.rtable().append(entry).raw());
-        rows.set(join);
-
-        compat::nulling_rels(mark.node())
-            .into_iter()
-            .for_each(|set| *set = sys::bms_add_member(Relids::EMPTY, index + 1).raw());
+        left_join(query, rows, subquery, condition);
         // COALESCE is not strict, so `reduce_outer_joins` cannot make an inner join of ours.
-        let (value, arguments) =
-            (make::<CoalesceExpr>(), List::from_iter([mark.node(), sys::makeBoolConst(false, false)]));
+        let (value, arguments) = (
+            make::<CoalesceExpr>(),
+            List::from_iter([from_outer_join(mark, index + 1), sys::makeBoolConst(false, false)]),
+        );
         set!(value, coalescetype: pg_sys::BOOLOID, args: arguments.raw(), location: -1);
         value.node()
     }

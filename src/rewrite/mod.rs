@@ -4,10 +4,11 @@
 //! fail, and only if its plan reads large inputs to their end. Every other sublink is served in place, by a lookup.
 //!
 //! [`rewriter`] walks a statement and picks the rules. The rules are [`sublink`] (NOT IN to an anti join), [`mark`],
-//! [`counted`], [`redundant`] and [`inline`]. [`marker`] follows the new joins through the planner.
+//! [`counted`], [`grouped`], [`redundant`] and [`inline`]. [`marker`] follows the new joins through the planner.
 
 mod build;
 mod counted;
+mod grouped;
 mod inline;
 mod mark;
 pub mod marker;

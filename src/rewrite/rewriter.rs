@@ -2,6 +2,7 @@
 
 use pgrx::pg_sys::{self, CmdType, FromExpr, JoinExpr, JoinType, Node, Query, SubLink};
 
+use super::grouped::Grouped;
 use super::marker::{Marker, Origin, Rewrite};
 use super::position::{self, Matters, Position};
 use super::sublink::{Sublink, refers_to_level};
@@ -9,8 +10,8 @@ use super::{counted, inline, mark, redundant};
 use crate::analysis::effects::{ctes_have_side_effects, has_rechecks, may_vary, reading_has_side_effects, reads_cte};
 use crate::analysis::failure::{can_fail, can_fail_before_output, can_fail_even_in_planning};
 use crate::analysis::journal::{self, Subject};
-use crate::analysis::{Reason, require, require_on};
-use crate::pg::settings::{ENABLE_NOT_IN, ENABLE_SEMI_JOIN, ENABLE_SET_OPS};
+use crate::analysis::{Reason, require, require_on, traps};
+use crate::pg::settings::{ENABLE_AGGREGATE, ENABLE_NOT_IN, ENABLE_SEMI_JOIN, ENABLE_SET_OPS};
 use crate::pg::walk::{any_node, search, substitute};
 use crate::pg::{List, Pg, Slot, Tree, compat, make, sys};
 
@@ -54,6 +55,7 @@ pub fn apply(original: Pg<Query>, facts: Facts) -> Option<(Pg<Query>, Vec<Marker
         depth: 0,
         limit: Ok(()),
         markers: Vec::new(),
+        groupings: 0,
         has_changed: false,
     };
     let query = original.deep_copy();
@@ -89,6 +91,8 @@ struct Rewriter<'a> {
     /// The limit that the statement has passed, if any.
     limit: Result<(), Reason>,
     markers: Vec<Marker>,
+    /// The correlated aggregates that have become joins.
+    groupings: usize,
     /// By a rule that needs no marker.
     has_changed: bool,
 }
@@ -212,6 +216,7 @@ impl<'a> Rewriter<'a> {
         let mut positions = position::find(slot!(query, targetList), Matters::Value);
         positions.extend(position::find(slot!(query, havingQual), Matters::Truth));
         for position in positions.into_iter().filter(|position| position.is_in_aggregate || !is_grouped) {
+            self.group_once(level, position, &|_| Some(as_one_item(from)));
             self.make_mark(level, position, |_| Some(as_one_item(from)));
         }
     }
@@ -250,6 +255,7 @@ impl<'a> Rewriter<'a> {
         // Those that could fail go last, where the others protect them.
         let mut added = [Vec::new(), Vec::new()];
         for position in position::find(filter, Matters::Truth) {
+            self.group_once(level, position, rows_for);
             let Some((node, link)) = recognise(position) else { continue };
             let required = position.required.filter(|_| filters(node));
             if required == Some(link.is_negated) && !link.equalities.is_empty() {
@@ -314,6 +320,32 @@ impl<'a> Rewriter<'a> {
             self.has_changed = true;
             // SAFETY: see the type. This is the subquery of an IN.
             unsafe { redundant::drop_all(link.subquery) };
+        }
+    }
+
+    /// The join is an ordinary one, so the statement need only be as safe as for any other order of its joins.
+    fn group_once(
+        &mut self,
+        level: Level<'a>,
+        position: Position<'a>,
+        rows_for: &dyn Fn(Pg<'a, SubLink>) -> Option<Slot<'a>>,
+    ) {
+        let is_own = |link: &Pg<'a, SubLink>| !self.has_outer_references(*link);
+        let Some(node) = position.slot.get().and_then(Pg::cast).filter(is_own) else { return };
+        let Some(grouped) = Grouped::recognise(node) else { return };
+        let fails =
+            || traps::is_in(self.original) || self.holds_with_ctes(grouped.groups().tree(), can_fail_even_in_planning);
+        let rows = require_on(&ENABLE_AGGREGATE)
+            .and(self.facts.wants_joins[1])
+            .and(require(self.markers.len() + self.groupings < MAX_REWRITES, Reason::TooMany))
+            .and(require(!level.is_rechecked, Reason::Rechecked))
+            .and_then(|()| require(!self.has_outer_references(level.query), Reason::Correlated))
+            .and_then(|()| require(!fails(), Reason::CouldFail))
+            .and_then(|()| rows_for(node).ok_or(Reason::Position));
+        if let Some(rows) = noting(node, rows) {
+            (self.has_changed, self.groupings) = (true, self.groupings + 1);
+            // SAFETY: see the type.
+            unsafe { position.slot.set(grouped.join(level.query, rows)) };
         }
     }
 

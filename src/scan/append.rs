@@ -5,6 +5,7 @@ use pgrx::pg_sys::AppendState;
 use super::{Access, BatchSource, Sink, Source, Wanted, open};
 use crate::pg::Pg;
 use crate::pg::error::guard;
+use crate::pg::executor::in_context;
 
 pub struct AppendReader<'e> {
     append: Pg<'e, AppendState>,
@@ -44,7 +45,8 @@ unsafe impl BatchSource for AppendReader<'_> {
             let index = append.as_whichplan() as usize;
             // SAFETY: `sources` is as long as `appendplans`, and the caller of `new` vouches for the rest.
             let source = self.sources[index].get_or_insert_with(|| unsafe {
-                open(Pg::new(*(*append.raw()).appendplans.add(index)), &self.wanted, self.access)
+                let subplan = Pg::new(*(*append.raw()).appendplans.add(index));
+                in_context(append.state().es_query_cxt(), || open(subplan, &self.wanted, self.access))
             });
             if source.next_batch(sink) {
                 return true;

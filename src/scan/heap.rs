@@ -12,8 +12,8 @@ use super::deform::{Deformer, Tuple};
 use super::filters::EarlyColumns;
 use super::{BatchSource, Sink, Wanted};
 use crate::analysis::failure::can_fail;
-use crate::analysis::renaming::{plain_outputs, position_of};
-use crate::expr::condition::Condition;
+use crate::analysis::renaming::position_of;
+use crate::expr::condition::Conditions;
 use crate::pg::error::{check_interrupts, guard};
 use crate::pg::executor::{count_filtered, passes, reset};
 use crate::pg::walk::any_node;
@@ -40,11 +40,9 @@ pub struct HeapReader<'e> {
     deformer: Deformer,
     specials: Vec<(Wanted, Special)>,
     /// The leading conditions of the scan's qual, and the columns that they read.
-    conditions: Vec<Condition>,
+    conditions: Conditions<'e>,
     condition_deformer: Deformer,
     condition_columns: Vec<Column>,
-    /// The qual has more than `conditions`.
-    has_other_quals: bool,
     /// The current page, its tuples that passed, their line numbers, and how many have been read.
     page: *const u8,
     tuples: Vec<Tuple>,
@@ -67,15 +65,14 @@ impl<'e> HeapReader<'e> {
     /// `None` if the scan has to be read a row at a time.
     ///
     /// # Safety
-    /// As for [`open`](super::open).
-    pub unsafe fn new(scan: Pg<'e, SeqScanState>, wanted: &[Wanted]) -> Option<Self> {
+    /// As for [`open`](super::open), where the outputs, each a column or a constant, stand for the target list.
+    pub unsafe fn new(scan: Pg<'e, SeqScanState>, outputs: &[Pg<'e, Node>], wanted: &[Wanted]) -> Option<Self> {
         let (relation, estate, plan) = (scan.ss_currentRelation(), scan.state(), scan.plan());
         let is_heap = relation.rd_tableam() == sys::GetHeapamTableAmRoutine();
         let is_mvcc = estate.es_snapshot()?.snapshot_type() == pg_sys::SnapshotType::SNAPSHOT_MVCC;
         if !is_heap || !is_mvcc || estate.es_epq_active().is_some() {
             return None;
         }
-        let outputs = plain_outputs(plan)?;
         let (mut attributes, mut specials) = (Vec::new(), Vec::new());
         for &column in wanted {
             let output = outputs[column.source].without_relabel();
@@ -93,7 +90,6 @@ impl<'e> HeapReader<'e> {
             }
         }
 
-        // Only a leading run: the order of the quals is what keeps hidden rows from leaky functions.
         let mut tested = Vec::new();
         let mut column_of = |var: Pg<Var>| {
             let index = position_of(var)?;
@@ -102,9 +98,7 @@ impl<'e> HeapReader<'e> {
                 tested.len() - 1
             }))
         };
-        let conditions: Vec<_> =
-            plan.qual().iter().map_while(|clause| Condition::recognise(clause, &mut column_of)).collect();
-        let has_other_quals = conditions.len() < plan.qual().iter().len();
+        let conditions = Conditions::new(estate, plan.qual(), &mut column_of);
         let [deformer, condition_deformer] = [&attributes, &tested].map(|read| Deformer::new(relation.rd_att(), read));
 
         // Stock evaluates the qual on every row, so a runtime filter may go first only if neither the qual
@@ -112,7 +106,7 @@ impl<'e> HeapReader<'e> {
         let is_computed = |node: Pg<Node>| {
             node.cast::<Param>().is_some_and(|param| param.paramkind() == pg_sys::ParamKind::PARAM_EXEC)
         };
-        let precedes_quals = if has_other_quals {
+        let precedes_quals = if conditions.can_raise() {
             !can_fail(plan.qual()) && !any_node(plan.qual(), is_computed)
         } else {
             condition_deformer.is_slow()
@@ -129,7 +123,6 @@ impl<'e> HeapReader<'e> {
             copies: Vec::new(),
             deformer,
             specials,
-            has_other_quals,
             conditions,
             condition_deformer,
             condition_columns: tested.iter().map(|_| Column::new(MAX_TUPLES)).collect(),
@@ -144,7 +137,7 @@ impl<'e> HeapReader<'e> {
 
     /// Whether reading a page could raise an error that depends on its rows.
     pub fn can_fail(&self) -> bool {
-        self.has_other_quals
+        self.conditions.can_raise()
     }
 
     /// Where one copy of the tuples is cheaper than one of each value, makes it and returns its distance from them.
@@ -295,37 +288,36 @@ impl<'e> HeapReader<'e> {
     /// The scan must still be on the page that `turn_page` found.
     unsafe fn apply_quals(&mut self) {
         let offered = self.tuples.len();
-        if !self.conditions.is_empty() {
-            self.condition_columns.iter_mut().for_each(Column::clear_nulls);
-            // SAFETY: the tuples are on the pinned page.
-            unsafe { self.condition_deformer.deform(&self.tuples, &mut self.condition_columns, 0) };
-            self.passed.clear();
-            self.passed.resize(offered, true);
-            for condition in &self.conditions {
-                // SAFETY: the columns were numbered for these conditions, and point into the pinned page.
-                unsafe { condition.apply(&|index| &self.condition_columns[index], &mut self.passed) };
+        if self.scan.qual().is_none() {
+            return;
+        }
+        self.condition_columns.iter_mut().for_each(Column::clear_nulls);
+        self.passed.clear();
+        self.passed.resize(offered, true);
+        // SAFETY: the columns were numbered for these conditions, and point into the pinned page.
+        unsafe {
+            self.condition_deformer.deform(&self.tuples, &mut self.condition_columns, 0);
+            if !self.conditions.apply(&|index| &self.condition_columns[index], &mut self.passed) {
+                self.evaluate_qual();
             }
-            self.keep_passed();
         }
-        if self.has_other_quals {
-            // SAFETY: the caller vouches for the page.
-            unsafe { self.evaluate_qual() };
-            self.keep_passed();
-        }
+        self.keep_passed();
         count_filtered(**self.scan, offered - self.tuples.len());
     }
 
-    /// Notes in `passed` what `ExecQual` says of each tuple.
+    /// Notes in `passed` what `ExecQual` says of each tuple that the conditions have left open.
     ///
     /// # Safety
     /// The scan must still be on the page that `turn_page` found.
     unsafe fn evaluate_qual(&mut self) {
         let (descriptor, context, slot) = (self.descriptor(), self.scan.ps_ExprContext(), self.scan.ss_ScanTupleSlot());
         let qual = self.scan.qual().expect("the scan has a qual");
-        self.passed.clear();
         // SAFETY: the scan's own tuple is pointed at another on its page, as its next call would do.
         guard(|guard| unsafe {
-            for (&tuple, &line) in self.tuples.iter().zip(&self.lines) {
+            for (row, (&tuple, &line)) in self.tuples.iter().zip(&self.lines).enumerate() {
+                if !self.passed[row] || !self.conditions.is_open(row) {
+                    continue;
+                }
                 let current = &raw mut (*descriptor).rs_ctup;
                 ((*current).t_data, (*current).t_len) = (tuple.cast_mut(), line_pointer(self.page, line).lp_len());
                 (*current).t_self.ip_posid = line;
@@ -333,7 +325,7 @@ impl<'e> HeapReader<'e> {
                 set!(context, ecxt_scantuple: slot.raw());
                 reset(guard, context);
                 check_interrupts();
-                self.passed.push(passes(guard, qual, context));
+                self.passed[row] = passes(guard, qual, context);
             }
         });
     }
@@ -368,7 +360,7 @@ unsafe impl BatchSource for HeapReader<'_> {
                         if copy.is_some() { sink.admit(&self.wanted, count) } else { sink.accept(&self.wanted, count) };
                 } else if sink.is_eager && sink.batch.len > 0 {
                     break;
-                } else if self.turn_page(self.has_other_quals && sink.limit == 1) {
+                } else if self.turn_page(self.can_fail() && sink.limit == 1) {
                     self.apply_runtime_filters(sink, true);
                     self.apply_quals();
                     self.apply_runtime_filters(sink, false);

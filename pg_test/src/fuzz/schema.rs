@@ -79,7 +79,13 @@ pub const COLUMNS: [Column; 17] = [
         "extract(epoch FROM @)::int8",
     ),
     column("ar", "int4[]", "ARRAY[v % 9, nullif(v % 4, 0)]", 9, "@"),
-    column("js", "jsonb", "jsonb_build_object('k', v)", 10, "@"),
+    column(
+        "js",
+        "jsonb",
+        "jsonb_build_object('k', round(v, g % 2), 'l', jsonb_build_array(v % 2 = 0))",
+        10,
+        "trim_scale((@ ->> 'k')::numeric)",
+    ),
     column("cx", "text COLLATE \"POSIX\"", "'k' || v % 50", 11, "@"),
     column("ci", "text COLLATE loose", "CASE WHEN g % 2 = 0 THEN 'k' ELSE 'K' END || v", 12, "lower(@)"),
 ];

@@ -26,6 +26,7 @@ pub fn generate(choices: &mut Choices) -> String {
         ("winnow.enable_page_reader", &["on", "on", "on", "off"]),
         ("winnow.enable_not_in", &["on", "on", "on", "on", "on", "off"]),
         ("winnow.enable_semi_join", &["on", "on", "on", "on", "on", "off"]),
+        ("winnow.enable_aggregate", &["on", "on", "on", "on", "on", "off"]),
         ("winnow.enable_bloom_filter", &["on", "on", "off"]),
         ("winnow.lookup_build", &["auto", "first_scan", "third_scan"]),
         ("parallel_leader_participation", &["on", "on", "off"]),

@@ -1,58 +1,218 @@
-//! Aggregates that a node computes itself.
+//! GROUP BY, plain aggregates, DISTINCT and UNION.
 
-use crate::with_tables;
+use winnow_test::{PARALLEL, SERIAL};
+
+use crate::{name, server, with_tables};
+
+const AGGREGATE: &str = "WinnowAggregate";
+const DISTINCT: &str = "WinnowDistinct";
+const UNION: &str = "WinnowUnion";
 
 #[test]
-fn partial_results_add_up_to_stocks() {
+fn every_aggregate_gives_stocks_result_for_every_kind_of_key() {
     let (_server, mut session) = with_tables();
-    let all = "count(*), count(j), sum(j), sum(id * 2 - j), min(k), max(id + j), min(t), max(n), count(*) FILTER (WHERE j > 4)";
-    session.in_every_setting(|session, _, _| {
-        for (node, source) in [
-            ("WinnowNotIn", "a WHERE k NOT IN (SELECT k FROM b)"),
-            ("WinnowNotIn", "a WHERE id & 1 > 1 AND k NOT IN (SELECT k FROM b)"),
-            ("WinnowMark", "a WHERE j IS NULL OR u IN (SELECT u FROM b)"),
-            ("WinnowHashJoin", "(SELECT b.* FROM a FULL JOIN b USING (k)) s"),
-            ("WinnowExcept", "(SELECT id, k, j, t, n FROM a EXCEPT ALL SELECT id, k, j, t, n FROM b) s"),
-        ] {
-            let plan = session.check(node, &format!("SELECT {all} FROM {source} HAVING count(*) >= 0"));
-            assert_eq!(plan.count(node, "Partial Aggregates"), 9, "{source}");
+    let all = "count(*), count(j), sum(j), avg(j), sum(k), avg(k), sum(n * j - 1), avg(n), min(k), max(id + j), min(t), max(v),
+               bool_and(j > 0), bool_or(j > 9), sum(j::float8), avg(j::float4), sum(j::float4), count(*) FILTER (WHERE j > 4)";
+    session.in_every_setting(|session, is_parallel, is_short| {
+        let node = name(AGGREGATE, is_parallel);
+        for keys in ["k", "t, j", "u", "n", "id % 7, j IS NULL", "to_jsonb(id % 9000)", "ARRAY[j, id % 900]"] {
+            let plan =
+                session.check(&node, &format!("SELECT {keys}, {all} FROM a GROUP BY {keys} HAVING count(*) < 9000"));
+            assert_eq!(plan.count(&node, "Disk Used") > 0, is_short && !keys.contains('7'), "{keys}");
+        }
+        for source in ["a", "a WHERE id < 0", "a WHERE k NOT IN (SELECT k FROM b)"] {
+            session.check(&node, &format!("SELECT {all} FROM {source}"));
+        }
+        session.check(&node, "SELECT count(*) FROM a WHERE j = 99 GROUP BY j");
+    });
+}
+
+#[test]
+fn distinct_arguments_are_counted_once_in_each_group() {
+    let (_server, mut session) = with_tables();
+    session.in_every_setting(|session, is_parallel, _| {
+        let calls = "count(DISTINCT t), count(*), sum(DISTINCT j), avg(DISTINCT k), count(DISTINCT n) FILTER (WHERE j > 2), max(t)";
+        for rest in ["a GROUP BY id % 3000", "a GROUP BY j", "a", "a WHERE id < 0"] {
+            session.check(&name(AGGREGATE, is_parallel), &format!("SELECT {calls} FROM {rest}"));
         }
     });
 }
 
 #[test]
-fn other_aggregates_get_rows() {
+fn distinct_and_union_return_each_row_once() {
     let (_server, mut session) = with_tables();
-    for outputs in ["count(*), avg(j)", "count(DISTINCT j)", "sum(k)", "sum(j / 2)", "max(v)"] {
-        let plan = session.check("WinnowNotIn", &format!("SELECT {outputs} FROM a WHERE k NOT IN (SELECT k FROM b)"));
-        assert_eq!(plan.count("WinnowNotIn", "Partial Aggregates"), 0);
+    session.in_every_setting(|session, is_parallel, is_short| {
+        for (node, query) in [
+            (DISTINCT, "SELECT DISTINCT t, j FROM a"),
+            (DISTINCT, "SELECT DISTINCT ON (k) * FROM a ORDER BY k, j DESC NULLS LAST, t, n DESC, id"),
+            (DISTINCT, "SELECT DISTINCT ON (u) v, t FROM a ORDER BY u, v, j NULLS FIRST, id"),
+            (UNION, "SELECT k, j FROM a UNION SELECT k, j FROM b UNION ALL SELECT 1, NULL UNION SELECT id, id FROM b"),
+            (UNION, "(SELECT id FROM a UNION SELECT j FROM b) EXCEPT SELECT n FROM a WHERE n < 0"),
+        ] {
+            let node = name(node, is_parallel);
+            assert_eq!(session.check(&node, query).count(&node, "Disk Used") > 0, is_short, "{query}");
+        }
+    });
+}
+
+#[test]
+fn equal_containers_are_one_group_however_they_are_stored() {
+    let server = server("");
+    let mut session = server.connect();
+    session.run(
+        r#"CREATE TABLE docs AS SELECT j::jsonb FROM unnest(ARRAY['1', '1.0', '[1]', '[1.00]', '[[1]]', '[]', '{}', '"1"', 'null', 'true', 'false',
+               '{"a": [1, {"b": 2.50}], "c": "x"}', '{"c": "x", "a": [1.0, {"b": 2.5}]}', '{"a": [1], "b": []}', '{"a": [], "b": [1]}', NULL]) j;
+           INSERT INTO docs SELECT jsonb_object_agg('k' || i, round(i, scale)) FROM generate_series(1, 700) i, generate_series(0, 2) scale GROUP BY scale;
+           CREATE TABLE lists AS SELECT x::int[] AS i, x::text[] AS t, x::numeric[] AS n
+           FROM unnest(ARRAY['{}', '{1}', '[0:0]={1}', '{{1}}', '{NULL}', '{1,NULL}', '{NULL,1}', '{1,22}', '{12,2}', '{1,22}', NULL]) x;
+           INSERT INTO lists VALUES ('{1,NULL}', '{1,NULL}', '{1.0,NULL}'); UPDATE lists SET i[2] = 22, t[2] = '22', n[2] = 22.00 WHERE n[1]::text = '1.0'"#,
+    );
+    for (table, column, groups) in
+        [("docs", "j", "14"), ("lists", "i", "10"), ("lists", "t", "10"), ("lists", "n", "10")]
+    {
+        let query = format!("SELECT count(*) FROM (SELECT DISTINCT {column} FROM {table}) s");
+        session.check(DISTINCT, &query);
+        assert_eq!(session.value(&query), groups, "{column}");
+        session.check("WinnowHashJoin", &format!("SELECT count(*) FROM {table} x JOIN {table} y USING ({column})"));
     }
 }
 
 #[test]
-fn only_a_row_that_stock_would_add_can_overflow() {
+fn a_numeric_that_is_no_decimal_is_still_exact() {
+    let server = server("");
+    let mut session = server.connect();
+    session.run(
+        "CREATE TABLE odd AS SELECT g, n::numeric FROM generate_series(0, 2999) g, unnest(ARRAY['0', '0.000', '-1.5', '6e35', '6e35', '1e-50', '1e200', 'NaN',
+             'Infinity', '-Infinity', '99999999999999999999999999999999999', '0.00000000000000000000000000000000001', NULL]) WITH ORDINALITY u(n, i)
+         WHERE hashint4(g * 100 + i::int) % 4 = 0;
+         INSERT INTO odd SELECT 1, repeat('12345', 4000)::numeric; ANALYZE",
+    );
+    session.in_every_setting(|session, _, _| {
+        session.check(
+            AGGREGATE,
+            "SELECT g, sum(n), avg(n), sum(n * n - 1), trim_scale(min(n)), trim_scale(max(n)) FROM odd GROUP BY g",
+        );
+    });
+}
+
+#[test]
+fn only_a_row_that_stock_would_add_can_fail() {
     let (_server, mut session) = with_tables();
-    let query = |output: &str| format!("SELECT {output} FROM a WHERE k NOT IN (SELECT k FROM b)");
-    for harmless in ["sum(id * 200000) FILTER (WHERE id < 9000)", "max(id * 107374 + j) FILTER (WHERE j IS NULL)"] {
-        assert_eq!(session.check("WinnowNotIn", &query(harmless)).count("WinnowNotIn", "Partial Aggregates"), 1);
+    for harmless in [
+        "sum(id * 200000) FILTER (WHERE id < 9000)",
+        "max(id * 107374 + j) FILTER (WHERE j IS NULL)",
+        "sum(CASE WHEN j <> 0 THEN id / j END)",
+        "count(*) FILTER (WHERE j = 0 OR n / j > 1)",
+    ] {
+        session.check(AGGREGATE, &format!("SELECT {harmless} FROM a"));
     }
+    session.check(AGGREGATE, "SELECT j FROM a GROUP BY j HAVING sum(id) / sum(j) + 1 + 1 > 1 AND sum(j) <> 0");
     // An error in a worker has one more line of context.
-    session.run(winnow_test::SERIAL);
-    for failing in ["sum(id * 200000)", "min(k * id)", "count(-2147483640 - j)"].map(query) {
-        assert_eq!(session.explain("force", "COSTS", &failing).count("WinnowNotIn", "Partial Aggregates"), 1);
-        let ours = session.answer_in("force", &failing);
-        assert_eq!((ours.code(), &ours), ("22003", &session.answer_in("off", &failing)));
+    session.run(SERIAL);
+    for failing in
+        ["sum(id * 200000)", "min(k * id)", "count(-2147483640 - j)", "sum(n / j)", "sum(1e305::float8 + id)"]
+    {
+        let query = format!("SELECT {failing} FROM a");
+        session.explain("force", "COSTS", &query).node(AGGREGATE);
+        let ours = session.answer_in("force", &query);
+        assert!(ours.code().starts_with("22") && ours == session.answer_in("off", &query), "{failing}: {ours:?}");
+    }
+}
+
+#[test]
+fn groups_that_a_sorted_plan_never_reaches_raise_no_error() {
+    let (_server, mut session) = with_tables();
+    session.run(SERIAL).run("CREATE INDEX ON a (id); ANALYZE a");
+    for query in [
+        "SELECT id, sum(1 / (id - 500)) FROM a GROUP BY id ORDER BY id LIMIT 3",
+        "SELECT id, count(*) FROM a GROUP BY id ORDER BY id LIMIT 3",
+        "SELECT DISTINCT id FROM a WHERE 1 / (id - 500) <= 0 ORDER BY id LIMIT 3",
+    ] {
+        assert!(session.explain("force", "ANALYZE", query).winnow_nodes().is_empty(), "{query}");
     }
 }
 
 #[test]
 fn a_function_that_is_never_called_still_needs_its_privilege() {
     let (_server, mut session) = with_tables();
-    session.run(
-        "CREATE ROLE reader; GRANT SELECT ON a, b TO reader; REVOKE EXECUTE ON FUNCTION texteq, int4mul FROM PUBLIC",
+    session.run("CREATE ROLE reader; GRANT SELECT ON a, b TO reader; SET winnow.mode = force; PREPARE totals AS SELECT sum(n) FROM a");
+    session.run("EXECUTE totals; REVOKE EXECUTE ON FUNCTION texteq, int4mul, sum(numeric) FROM PUBLIC");
+    for query in [
+        "SELECT count(*) FILTER (WHERE t = 'w1') FROM a",
+        "SELECT sum(j * 2) FROM a",
+        "SELECT sum(n) FROM a",
+        "EXECUTE totals",
+    ] {
+        assert_eq!(session.answer(&format!("SET LOCAL ROLE reader; {query}")).code(), "42501", "{query}");
+    }
+}
+
+#[test]
+fn a_rescan_reads_the_input_again_only_if_that_may_differ() {
+    let (_server, mut session) = with_tables();
+    session
+        .run(SERIAL)
+        .run("SET enable_material = off; SET winnow.enable_lookup = off; SET winnow.enable_adaptive_join = off");
+    let kept =
+        "SELECT x, c FROM generate_series(1, 9) x LEFT JOIN (SELECT j, count(*) AS c FROM a GROUP BY j) g ON j < x";
+    let plan = session.check(AGGREGATE, kept);
+    assert_eq!(
+        (plan.count(AGGREGATE, "Actual Loops"), plan.nodes().last().map(|scan| &scan["Actual Loops"] == 9)),
+        (9, Some(false))
     );
-    for output in ["count(*) FILTER (WHERE t = 'w1')", "sum(j * 2)"] {
-        let query = format!("SELECT {output} FROM a WHERE k IN (SELECT k FROM b)");
-        assert_eq!(session.answer_in("force", &format!("SET LOCAL ROLE reader; {query}")).code(), "42501");
+    for changing in ["sum(id + x) FROM a", "count(DISTINCT t) FROM a WHERE j < x", "count(*) FROM a HAVING min(id) < x"]
+    {
+        session.check(AGGREGATE, &format!("SELECT x, (SELECT {changing}) FROM generate_series(1, 4) x"));
+    }
+    session.run(PARALLEL).check(&name(AGGREGATE, true), kept);
+}
+
+#[test]
+fn a_write_gets_the_serial_form() {
+    let (_server, mut session) = with_tables();
+    let update =
+        "UPDATE b SET id = total FROM (SELECT j, sum(id) AS total FROM a GROUP BY j) g WHERE g.j = b.j RETURNING b.id";
+    assert_eq!(session.run(PARALLEL).check(AGGREGATE, update).node(AGGREGATE)["Parallel Aware"], false);
+}
+
+#[test]
+fn a_correlated_aggregate_is_grouped_once() {
+    let (_server, mut session) = with_tables();
+    session.run("CREATE TABLE few AS SELECT * FROM a WHERE id % 100 = 7; CREATE TABLE other AS SELECT * FROM b WHERE id < 2000; ANALYZE");
+    session.in_every_setting(|session, _, _| {
+        for query in [
+            "SELECT id FROM few f WHERE n > (SELECT 0.4 * avg(n) FROM other o WHERE o.j = f.j)",
+            "SELECT id, (SELECT count(*) + f.id FROM other o WHERE f.k = o.k AND o.j > 2), (SELECT max(t) FROM other o WHERE o.n = f.n) FROM few f",
+            "SELECT id FROM few f WHERE j = 1 OR (SELECT coalesce(sum(id), -1) FROM other o WHERE o.t = f.t AND o.id % 2 = f.k % 2) < 0",
+        ] {
+            let plan = session.check(AGGREGATE, query);
+            assert!(plan.nodes().iter().all(|node| node["Parent Relationship"] != "SubPlan"), "{query}");
+        }
+    });
+    // A group that nobody asks for would fail, and an inequality has no groups.
+    for stays in ["sum(1 / (id - 1999)) FROM other o WHERE o.id = f.id", "sum(id) FROM other o WHERE o.j < f.j"] {
+        let plan = session.check(AGGREGATE, &format!("SELECT (SELECT {stays}) FROM few f"));
+        assert!(plan.nodes().iter().any(|node| node["Parent Relationship"] == "SubPlan"), "{stays}");
+    }
+}
+
+#[test]
+fn winnow_explain_says_why_a_grouping_stays_with_stock() {
+    let (_server, mut session) = with_tables();
+    for (query, outcome) in [
+        ("SELECT j, count(*) FROM a GROUP BY j", "GROUP BY|WinnowAggregate"),
+        ("SELECT k FROM a UNION SELECT k FROM b", "UNION|WinnowUnion"),
+        ("SELECT DISTINCT ON (j) * FROM a ORDER BY j, id", "DISTINCT ON|WinnowDistinct"),
+        ("SELECT j, count(*) FROM a GROUP BY ROLLUP (j)", "GROUP BY|grouping sets"),
+        (
+            "SELECT percentile_disc(0.5) WITHIN GROUP (ORDER BY id) FROM a",
+            "aggregate|an aggregate that does not run on batches",
+        ),
+        ("SELECT DISTINCT v FROM a", "DISTINCT|a key's type"),
+        ("SELECT DISTINCT ON (j) * FROM (TABLE a ORDER BY j, id) s", "DISTINCT ON|DISTINCT ON may rely"),
+        ("SELECT DISTINCT j FROM a WHERE random() < 2", "DISTINCT|volatile"),
+    ] {
+        let found = session.value(&format!("SELECT kind, coalesce(node, reason) FROM winnow.explain($${query}$$)"));
+        assert!(found.starts_with(outcome), "{found} for {query}");
     }
 }

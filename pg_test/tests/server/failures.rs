@@ -223,7 +223,7 @@ fn few_file_descriptors_are_enough() {
     session.run(crate::TABLES).run(PARALLEL).run("SET work_mem = '64kB'; SET join_collapse_limit = 1");
     let joins: String = (0..20).map(|n| format!(" JOIN b b{n} ON b{n}.k = b.k")).collect();
     let plan = session.check("WinnowHashJoin", &format!("SELECT count(*) FROM b{joins}"));
-    assert!(plan.winnow_nodes().iter().all(|(_, node)| node["Disk Used"] != 0));
+    assert!(plan.winnow_nodes().iter().all(|(name, node)| name.ends_with("Aggregate") || node["Disk Used"] != 0));
 }
 
 #[test]

@@ -171,7 +171,8 @@ fn compiled_expressions_and_discarded_caches_change_nothing() {
 fn with_no_shared_memory_left_the_statistics_cover_one_connection() {
     let ((_folder, library), server) =
         (neighbour(), server("shared_preload_libraries = ''\nsession_preload_libraries = pg_winnow"));
-    let (mut session, runs) = (server.connect(), "SELECT sum(executions), min(scope) FROM winnow.stats");
+    let (mut session, runs) =
+        (server.connect(), "SELECT sum(executions), min(scope) FROM winnow.stats WHERE operator <> 'WinnowAggregate'");
     session.run(TABLES).run(&format!("CREATE FUNCTION hoard() RETURNS void LANGUAGE c AS '{library}'; SELECT hoard()"));
     session.run(winnow_test::SERIAL).check(QUERIES[0].0, QUERIES[0].1);
     assert_eq!([session.value(runs), server.connect().value(runs)], ["2|connection", "0|connection"]);

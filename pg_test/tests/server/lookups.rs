@@ -7,6 +7,9 @@ use crate::{server, with_tables};
 const NODE: &str = "WinnowLookup";
 const NO_JOINS: &str = "SET winnow.enable_not_in = off; SET winnow.enable_semi_join = off";
 
+/// A correlated aggregate is otherwise grouped once and joined.
+const NO_GROUPING: &str = "SET winnow.enable_aggregate = off";
+
 #[test]
 fn any_and_all_follow_three_valued_logic() {
     let server = server("");
@@ -75,6 +78,7 @@ fn innermost(plan: &Plan) -> serde_json::Value {
 #[test]
 fn the_table_is_built_once_the_loops_have_paid_for_it() {
     let (_server, mut session) = with_tables();
+    session.run(NO_GROUPING);
     let query = |rows: u32| format!("SELECT (SELECT count(*) + a.id FROM b WHERE b.t = a.t) FROM a WHERE id <= {rows}");
     for (rows, loops, builds, stored) in [(1, 1, 0, 0), (2, 2, 0, 0), (3, 2, 1, 16000), (5000, 2, 1, 16000)] {
         let node = lookup_of(session.run(SERIAL), &query(rows));
@@ -259,6 +263,7 @@ fn a_hashed_subquery_of_nulls_keeps_its_left_side_from_failing() {
 fn a_truncated_timestamp_is_computed_as_stock_does() {
     let server = server("");
     let mut session = server.connect();
+    session.run(NO_GROUPING);
     session.run(
         "CREATE TABLE s AS SELECT timestamp '1999-12-30' + g * interval '97 min 1.5 s' AS at FROM generate_series(1, 90) g;
          INSERT INTO s VALUES ('infinity'), ('-infinity'), (NULL), ('4714-11-24 00:00:01 BC'), ('294276-12-31 23:59:59.9')",
@@ -279,6 +284,7 @@ fn a_truncated_timestamp_is_computed_as_stock_does() {
 #[test]
 fn a_scalar_subquerys_result_is_kept_for_identical_parameters() {
     let (_server, mut session) = with_tables();
+    session.run(NO_GROUPING);
     session
         .run(SERIAL)
         .run("DELETE FROM a WHERE id > 600; CREATE TABLE scales (n) AS VALUES (1.0), (1.00), (1.0), (NULL), (NULL)");
@@ -305,6 +311,7 @@ fn a_scalar_subquerys_result_is_kept_for_identical_parameters() {
 #[test]
 fn a_setting_that_the_statement_changes_is_seen_by_each_scan() {
     let (_server, mut session) = with_tables();
+    session.run(NO_GROUPING);
     session.run(SERIAL).run(
         "DELETE FROM a WHERE id > 30; SET app.j = 0;
          CREATE FUNCTION become(j int) RETURNS text LANGUAGE plpgsql AS $$ BEGIN RETURN set_config('app.j', j::text, true); END $$",

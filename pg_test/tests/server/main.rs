@@ -4,6 +4,7 @@ mod activation;
 mod aggregates;
 mod concurrency;
 mod explain;
+mod expressions;
 mod failures;
 mod filters;
 mod fuzzer;

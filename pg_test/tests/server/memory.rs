@@ -86,6 +86,20 @@ fn except_all_of_wide_rows_stays_within_the_budget() {
 }
 
 #[test]
+fn groups_stay_within_the_budget() {
+    let server = with_underestimated_table();
+    for (node, groups) in [
+        ("WinnowAggregate", "SELECT max(t) AS t, count(DISTINCT j) FROM big GROUP BY i"),
+        ("WinnowDistinct", "SELECT DISTINCT t FROM big"),
+        ("WinnowUnion", "SELECT t FROM big UNION SELECT t FROM big WHERE j = 1"),
+    ] {
+        assert_bounded(&server, node, &format!("SELECT sum(length(t)) FROM ({groups}) s"), "100800000");
+    }
+    let inflated = "SELECT count(DISTINCT repeat(t, 1000)) FROM big WHERE i <= 600";
+    assert_bounded(&server, "WinnowAggregate", inflated, "600");
+}
+
+#[test]
 fn large_values_do_not_pile_up_in_a_batch() {
     let server = server("");
     server.connect().run("CREATE TABLE n AS SELECT generate_series(1, 6000) AS i; CREATE TABLE w AS SELECT repeat('x', 100000) AS t; ANALYZE");

@@ -233,21 +233,21 @@ fn keys_of_any_type_are_rejected_in_the_scan() {
     session.run(
         "CREATE TABLE fact AS SELECT g AS id, nullif(g % 500, 3) AS i, 'w' || nullif(g % 500, 50) AS t,
              ('w' || g % 500)::char(9) AS c, md5((g % 500)::text)::uuid AS u, g % 500 * 1.00 AS n, -(g % 500)::float4 AS f,
-             g % 500 * interval '24 hours' AS v, ARRAY[g % 500] AS r, 'pad' || g AS pad FROM generate_series(1, 20000) g;
+             g % 500 * interval '24 hours' AS v, ARRAY[g % 500] AS r, ARRAY[g % 500]::oid[] AS o, 'pad' || g AS pad FROM generate_series(1, 20000) g;
          CREATE TABLE few AS SELECT g::int8 AS i, 'w' || g AS t, ('w' || g)::char(5) AS c, md5(g::text)::uuid AS u,
-             g::numeric AS n, (-g)::float8 AS f, g * interval '1 day' AS v, ARRAY[g] AS r FROM generate_series(0, 9999, 50) g;
+             g::numeric AS n, (-g)::float8 AS f, g * interval '1 day' AS v, ARRAY[g] AS r, ARRAY[g]::oid[] AS o FROM generate_series(0, 9999, 50) g;
          INSERT INTO fact (id, t) VALUES (1, repeat('long', 9000)); INSERT INTO few (t) VALUES (repeat('long', 9000));
          CREATE TABLE some_ids AS SELECT id FROM fact WHERE id % 9 = 0; ANALYZE;
          SET join_collapse_limit = 1; SET winnow.semi_direction = forward",
     );
     session.in_every_setting(|session, _, _| {
-        for key in ["t", "c", "u", "n", "f", "v", "i, t", "u, n, c, f, i", "r"] {
+        for key in ["t", "c", "u", "n", "f", "v", "i, t", "u, n, c, f, i", "r", "o"] {
             for probe in ["fact", "(fact LEFT JOIN some_ids USING (id))"] {
                 let query = format!("SELECT id, pad FROM {probe} WHERE ({key}) IN (SELECT {key} FROM few)");
                 let rejected =
                     session.check("WinnowDedupSemi", &query).count("WinnowDedupSemi", "Rows Rejected In Scan");
-                // An array's hash function could fail.
-                assert!(if key == "r" { rejected == 0 } else { rejected > 18000 }, "{query}: {rejected}");
+                // This array has no key but its hash, and that function could fail.
+                assert!(if key == "o" { rejected == 0 } else { rejected > 18000 }, "{query}: {rejected}");
             }
         }
     });

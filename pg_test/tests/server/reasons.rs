@@ -40,7 +40,8 @@ fn each_subquery_join_and_set_operation_has_one_row() {
         assert_eq!(outcomes, expected, "{rows:#?}");
     }
     assert_gives(&mut session, "SELECT (SELECT max(k) FROM tiny)", "subquery|tiny|pg_winnow has no node for this");
-    assert_gives(&mut session, "SELECT (SELECT max(k) FROM b WHERE b.j = a.j) FROM a", "subquery|b|WinnowLookup");
+    assert_gives(&mut session, "SELECT (SELECT max(k) FROM b WHERE b.j < a.j) FROM a", "subquery|b|WinnowLookup");
+    assert_gives(&mut session, "SELECT (SELECT max(k) FROM b WHERE b.j = a.j) FROM a", "GROUP BY|b|WinnowAggregate");
     assert_gives(session.run("SET winnow.mode = off"), "TABLE a EXCEPT ALL TABLE b", "EXCEPT ALL|a, b|switch");
     assert!(explain(session.run("SET winnow.mode = force"), "SELECT * FROM a").is_empty());
     assert_gives(
@@ -111,7 +112,7 @@ fn each_obstacle_is_named() {
             "IN subquery|b|the subquery cannot become",
         ),
         ("DELETE FROM a RETURNING k IN (SELECT k FROM b)", "IN subquery|b|the subquery is in a place"),
-        ("SELECT k FROM a UNION SELECT k FROM b", "UNION|a, b|pg_winnow has no node"),
+        ("SELECT k FROM a UNION ALL SELECT k FROM b", "UNION|a, b|UNION ALL removes no rows"),
     ] {
         assert_gives(&mut session, query, start);
     }

@@ -124,7 +124,10 @@ fn only_redundant_clauses_are_dropped_from_a_subquery() {
             let query = format!("SELECT id FROM a WHERE {test} ({subquery})");
             let plan = session.explain("force", "COSTS", &query);
             let has_step = |name: &str| plan.nodes().iter().any(|node| node["Node Type"] == name);
-            assert_eq!(["Aggregate", "Sort"].map(has_step) == [false; 2], is_dropped, "{query}");
+            let groups =
+                |(name, _): &(String, _)| ["Aggregate", "Distinct", "Union"].iter().any(|end| name.ends_with(end));
+            let has_grouping = plan.winnow_nodes().iter().any(groups);
+            assert_eq!(["Aggregate", "Sort"].map(has_step) == [false; 2] && !has_grouping, is_dropped, "{query}");
             assert!(!is_dropped || !plan.names().is_empty(), "{query}");
             assert!(session.answer_in("force", &query) == session.answer_in("off", &query), "{query}");
         }
@@ -153,12 +156,12 @@ fn a_count_that_is_compared_with_zero_becomes_a_join() {
         ("WinnowAnti", &["@ = 0", "0 = @", "@ < 1", "@ <= 0::int8", "1 > @"][..]),
         ("WinnowDedupSemi", &["@ > 0", "@ <> 0", "@ >= 1", "0 < @", "1 <= @"]),
         ("WinnowMark", &["j = 1 OR @ = 0"]),
-        ("WinnowLookup", &["@ = 1", "@ > 1", "@ >= 0", "0 > @"]),
+        ("WinnowAggregate", &["@ = 1", "@ > 1", "@ >= 0", "0 > @"]),
     ] {
         for form in forms {
             let test = form.replace('@', "(SELECT count(*) FROM b WHERE b.t = a.t)");
             session.check(node, &format!("SELECT id FROM a WHERE {test}"));
         }
     }
-    session.check("WinnowLookup", "SELECT id FROM a WHERE (SELECT count(j) FROM b WHERE b.id = a.id) = 0");
+    session.check("WinnowAggregate", "SELECT id FROM a WHERE (SELECT count(j) FROM b WHERE b.id = a.id) = 0");
 }

@@ -11,7 +11,7 @@ use crate::{TABLES, assert_nothing_is_left, kilobytes, lasting_segments, with_ta
 const OUT_OF_MEMORY: &str = "53200";
 
 /// Each node, with a direction and a query over tables that spill at the least `work_mem`.
-const OPERATORS: [(&str, &str, &str); 11] = [
+const OPERATORS: [(&str, &str, &str); 14] = [
     ("WinnowNotIn", "forward", "SELECT count(*) FROM l WHERE (t, j) NOT IN (SELECT t, j FROM r)"),
     ("WinnowNotIn", "forward", "SELECT max(id) FROM l WHERE id NOT IN (SELECT id << 1 FROM r)"),
     ("WinnowDedupSemi", "forward", "SELECT count(*) FROM l WHERE v IN (SELECT v FROM r)"),
@@ -23,6 +23,13 @@ const OPERATORS: [(&str, &str, &str); 11] = [
     ("WinnowExcept", "auto", "SELECT max(t) FROM (SELECT t, n FROM l EXCEPT ALL SELECT t, n FROM r) s"),
     ("WinnowHashJoin", "auto", "SELECT max(l.t || r.t) FROM l FULL JOIN r USING (k)"),
     ("WinnowLookup", "auto", "SELECT count(*) FROM l WHERE id < 9 AND (SELECT u::text FROM r WHERE r.t = l.t) > ''"),
+    (
+        "WinnowAggregate",
+        "auto",
+        "SELECT j, avg(n * 1e40), max(t), count(DISTINCT k) FROM l WHERE t LIKE 'w%' GROUP BY j",
+    ),
+    ("WinnowUnion", "auto", "SELECT FROM (SELECT ARRAY[id] FROM l UNION SELECT ARRAY[j] FROM r) s OFFSET 4499"),
+    ("WinnowDistinct", "auto", "SELECT DISTINCT ON (j) t FROM l ORDER BY j, v, id"),
 ];
 
 /// Fails the first allocation of the statement, then the second, and so on until it makes no more.

@@ -18,14 +18,14 @@ fn the_view_counts_what_explain_shows_in_all_connections() {
         let [disk, rejected] = ["Disk Used", "Bloom Rows Rejected"].map(|field| plan.count("WinnowNotIn", field));
         let counts = observer.value(
             "SELECT operator, executions, parallel_executions, rows, spills, (bytes_spilled + 1023) / 1024, bloom_rejections, scope
-             FROM winnow.stats WHERE executions > 0 AND stats_reset IS NOT NULL",
+             FROM winnow.stats WHERE executions > 0 AND operator <> 'WinnowAggregate' AND stats_reset IS NOT NULL",
         );
         assert_eq!(counts, format!("WinnowNotIn|1|{}|{rows}|{}|{disk}|{rejected}|cluster", u8::from(is_parallel), u8::from(is_short)));
     });
     for workers in [SERIAL, PARALLEL] {
         session.run(workers).run("SELECT FROM b WHERE k NOT IN (SELECT k FROM a)");
     }
-    assert_eq!(observer.value("SELECT sum(early_null_stops), count(*) FROM winnow.stats"), "2|11");
+    assert_eq!(observer.value("SELECT sum(early_null_stops), count(*) FROM winnow.stats"), "2|14");
 }
 
 #[test]

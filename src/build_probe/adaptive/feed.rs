@@ -86,7 +86,11 @@ impl<'e> StockLoop<'e> {
             let [scratch] = scan_contexts(node.state());
             Self {
                 node: stock,
-                source: scan::open(stock, &wanted, Access { read_ahead: ReadAhead::Freely, open_own }),
+                source: scan::open(
+                    stock,
+                    &wanted,
+                    Access { read_ahead: ReadAhead::Freely, is_drained: false, open_own },
+                ),
                 feeder: Box::new(Feeder { base, slot, columns, batch: std::ptr::null(), rows: 0..0 }),
                 slice: None,
                 batch: Batch::new(wanted.len(), 0..wanted.len(), MAX_ROWS),

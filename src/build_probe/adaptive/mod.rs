@@ -216,6 +216,10 @@ unsafe impl<'e> Execution<'e> for Adaptive<'e> {
         }
     }
 
+    fn expect_draining(&mut self) {
+        self.join.expect_draining();
+    }
+
     fn column(&self, index: usize) -> &Column {
         if self.phase == Phase::Hash { self.join.column(index) } else { self.stock.column(index) }
     }

@@ -54,7 +54,8 @@ fn may_read_ahead<'a>(sites: &Sites<'a>, site: &Site<'a>) -> bool {
     let statement = sites.statement;
     let conduct = conduct_of(statement, site.plan);
     // An Aggregate reads whole groups.
-    let upward = || sites.upward(site).take_while(|above| above.plan.tag() != NodeTag::T_Agg);
+    let upward =
+        || sites.upward(site).take_while(|above| above.plan.tag() != NodeTag::T_Agg && !tree::is_grouping(above.plan));
     let meets_no_trap = || !upward().any(|above| traps::is_in_node(above.plan));
     let is_harmless = match site.demand.stop {
         Stop::Never => true,

@@ -27,7 +27,6 @@ use crate::analysis::sites::Sites;
 use crate::build_probe::{Adaptive, BuildProbe, Exprs, Spec, scan_tuple};
 use crate::in_place::edit::Editor;
 use crate::node::explain::Printer;
-use crate::node::partial_aggregates;
 use crate::node::path::Offers;
 use crate::node::plan::{NewPlan, spec_of};
 use crate::node::{Execution, Operator, Started};
@@ -97,7 +96,6 @@ impl Operator for Join {
             hash_joins::replace(&mut editor, sites, site);
             loops::adapt(&mut editor, sites, site);
         }
-        partial_aggregates::push_down(sites.statement);
         *sites = sites.again();
     }
 

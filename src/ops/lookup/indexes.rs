@@ -3,8 +3,11 @@
 use pgrx::pg_sys::{self, Agg, Node, NodeTag, Plan, PlannedStmt, SubPlan, Unique, Var};
 
 use crate::analysis::plans::{Conduct, conduct_of, hides_rows, subplans_in};
+use crate::analysis::tree;
 use crate::expr::equality::Equality;
+use crate::grouping;
 use crate::in_place::probe_plans::{Probe, TableScan};
+use crate::node::plan::spec_of;
 use crate::pg::indexes::whole_btrees;
 use crate::pg::{Pg, globals, sys};
 
@@ -13,7 +16,7 @@ pub fn find<'a>(statement: Pg<'a, PlannedStmt>, subplan: Pg<'a, SubPlan>, equali
     let top = statement.subplans().numbered(subplan.plan_id()).filter(|_| globals::enable_indexscan())?;
     let (mut plan, mut position) = (top, 0);
     let column_at = |output: Pg<'a, Node>| output.without_relabel().cast::<Var>().filter(|var| var.varattno() > 0);
-    while let Some(child) = plan.lefttree().filter(|_| plan.as_scan().is_none()) {
+    while let Some(child) = plan.lefttree().filter(|_| plan.as_scan().is_none()).or(tree::grouped_input(plan)) {
         let column = column_at(plan.targetlist().get(position)?.expr()).filter(|&column| keeps_values(plan, column))?;
         // The lookup takes over only the InitPlans at the top.
         (plan, position) = (Some(child).filter(|child| child.initPlan().is_empty())?, column.varattno() as usize - 1);
@@ -47,6 +50,10 @@ fn keeps_values(plan: Pg<Plan>, column: Pg<Var>) -> bool {
         T_Material | T_Sort | T_Gather | T_GatherMerge => return plan.qual().is_empty(),
         T_Agg => plan.to::<Agg>().only_key(),
         T_Unique => plan.to::<Unique>().only_key(),
+        T_CustomScan => match spec_of::<grouping::Spec>(plan.to()).keys[..] {
+            [key] => Some((key.column as i16 + 1, key.equality.operator(), key.equality.collation())),
+            _ => None,
+        },
         _ => None,
     };
     // DISTINCT keeps one of the values that it finds equal, such as 1.0 and 1.00.

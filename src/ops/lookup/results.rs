@@ -15,7 +15,7 @@ const MIN_COST: f64 = 6.0;
 
 pub fn serve<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, top: Pg<'a, Plan>, calls: &[Call<'a>]) {
     let subplan = calls[0].subplan;
-    let reads_all = |plan: Pg<Plan>| matches!(plan.tag(), NodeTag::T_Agg | NodeTag::T_Sort);
+    let reads_all = |plan: Pg<Plan>| matches!(plan.tag(), NodeTag::T_Agg | NodeTag::T_Sort) || tree::is_grouping(plan);
     if subplan.subLinkType() == SubLinkType::EXPR_SUBLINK
         && !subplan.parParam().is_empty()
         && (top.total_cost() >= MIN_COST * globals::random_page_cost()

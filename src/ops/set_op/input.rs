@@ -79,18 +79,25 @@ impl<'a> Input<'a> {
             Form::Leaf(result, target) => {
                 Children::parallel_path(*result).map(|(path, is_partial)| (self.scan(path, *target), is_partial))
             }
-            Form::UnionAll(inputs) => self.append(root, inputs).or_else(|| Children::parallel_path(self.relation)),
+            Form::UnionAll(inputs) => {
+                let append = Self::partial_append(root, self.relation, inputs);
+                append.map(|path| (path, true)).or_else(|| Children::parallel_path(self.relation))
+            }
             Form::Nested => Children::parallel_path(self.relation),
         };
         path.filter(|(path, _)| path.parallel_safe())
     }
 
     /// The relation's target is still the union's own, which is that of each input.
-    fn append(&self, root: Pg<'a, PlannerInfo>, inputs: &[Self]) -> ParallelChild<'a> {
+    pub fn partial_append(
+        root: Pg<'a, PlannerInfo>,
+        relation: Pg<'a, RelOptInfo>,
+        inputs: &[Self],
+    ) -> Option<Pg<'a, Path>> {
         let children = Children::parallel(inputs.iter().map(|input| input.parallel_path(root)))?;
         // Only a Parallel Append can give a complete path to just one participant.
         (globals::enable_parallel_append() || !children.partial.contains(&false))
-            .then(|| (stock_paths::partial_append(root, self.relation, &children), true))
+            .then(|| stock_paths::append(root, relation, &children))
     }
 
     fn scan(&self, child: Pg<'a, Path>, target: Pg<'a, PathTarget>) -> Pg<'a, Path> {

@@ -1,4 +1,4 @@
-//! `WinnowIntersect` and `WinnowExcept`, with or without ALL, over two or more inputs.
+//! `WinnowIntersect` and `WinnowExcept`, with or without ALL, over two or more inputs, and [`WinnowUnion`](union).
 //!
 //! NULLs are equal to each other, so no row is settled by having one.
 //!
@@ -6,13 +6,16 @@
 
 mod input;
 mod paths;
+mod union;
 
 use std::ffi::CStr;
 
 use pgrx::pg_sys::{CustomScan, UpperRelationKind};
 use serde::{Deserialize, Serialize};
 
+use crate::analysis::tree::UNION;
 use crate::build_probe::{BuildProbe, Spec, scan_tuple};
+use crate::grouping::{self, GroupingRun};
 use crate::node::explain::Printer;
 use crate::node::path::Offers;
 use crate::node::plan::{NewPlan, spec_of};
@@ -38,11 +41,11 @@ fn specs(scan: Pg<CustomScan>) -> (Spec, SetOpSpec) {
 
 impl Operator for SetOp {
     fn node_names(&self) -> &'static [&'static CStr] {
-        &[INTERSECT, EXCEPT]
+        &[INTERSECT, EXCEPT, UNION]
     }
 
     fn offer_paths<'a>(&self, site: PathSite<'a>, offers: &mut Offers<'a>) {
-        if let PathSite::Upper { root, stage: UpperRelationKind::UPPERREL_SETOP, relation } = site {
+        if let PathSite::Upper { root, stage: UpperRelationKind::UPPERREL_SETOP, relation, .. } = site {
             paths::offer_paths(root, relation, offers);
         }
     }
@@ -52,15 +55,24 @@ impl Operator for SetOp {
     }
 
     fn after_planning(&self, scan: Pg<CustomScan>) {
-        let (spec, own) = specs(scan);
-        scan_tuple::name_set_operation(scan, spec.keys.len(), own.leftmost);
+        let (columns, leftmost) = match scan.provider() == UNION {
+            true => (spec_of::<grouping::Spec>(scan).keys.len(), spec_of::<grouping::Spec>(scan).leftmost),
+            false => (specs(scan).0.keys.len(), specs(scan).1.leftmost),
+        };
+        scan_tuple::name_set_operation(scan, columns, leftmost);
     }
 
     fn begin<'e>(&self, node: &Started<'e>) -> Box<dyn Execution<'e> + 'e> {
-        Box::new(BuildProbe::new(node, specs(node.scan()).0))
+        match node.scan().provider() == UNION {
+            true => Box::new(GroupingRun::new(node)),
+            false => Box::new(BuildProbe::new(node, specs(node.scan()).0)),
+        }
     }
 
     fn explain<'a>(&self, scan: Pg<'a, CustomScan>, printer: &Printer<'a>) {
+        if scan.provider() == UNION {
+            return;
+        }
         let (spec, own) = specs(scan);
         printer.text(c"Command", &own.command);
         printer.number(c"Hashed Input", None, spec.build_child as u64 + 1);

@@ -4,7 +4,7 @@ use pgrx::pg_sys::{self, Node, Path, PlannerInfo, ProjectionPath, RelOptInfo, Se
 use winnow_engine::join::{Kind, MAX_INPUTS, MAX_KEYS, NullRule};
 
 use super::input::{Input, has_same_columns};
-use super::{EXCEPT, INTERSECT, SetOpSpec};
+use super::{EXCEPT, INTERSECT, SetOpSpec, union};
 use crate::analysis::hazards::{Hazards, hides_field_names, row_bound_may_change};
 use crate::analysis::{Reason, journal, require, require_on, tree};
 use crate::build_probe::cost::Work;
@@ -18,7 +18,13 @@ use crate::pg::{List, Pg, Tree, settings, sys};
 const MAX_OFFERED_LINKS: usize = 4;
 
 pub fn offer_paths<'a>(root: Pg<'a, PlannerInfo>, relation: Pg<'a, RelOptInfo>, offers: &mut Offers<'a>) {
-    if let Some((statement, links)) = find(root, relation).filter(|found| found.0.op() != SetOperation::SETOP_UNION) {
+    let Some((statement, links)) = find(root, relation) else { return };
+    if statement.op() == SetOperation::SETOP_UNION {
+        // The UNION of a recursive query is another operator, whose second input runs again and again.
+        if !statement.all() && !root.hasRecursion() {
+            union::offer_paths(root, relation, statement, offers);
+        }
+    } else {
         let work = || journal::Work { kind: command_of(statement).1.to_uppercase(), inner: None, subquery: None };
         let is_offered = links < MAX_OFFERED_LINKS || links % (MAX_INPUTS - 1) == 0;
         let costs = require(is_offered, Reason::TooDeep).and_then(|()| offer(root, relation, statement, offers));
@@ -116,7 +122,7 @@ fn offer<'a>(
     offers.add(project(paths.serial));
     if let Some((partial, children)) = paths.partial.zip(parallel) {
         // The Gather gets a path of its own, since the planner frees those that lose.
-        offers.add(stock_paths::gather(root, project(candidate.path(&children))));
+        offers.add(stock_paths::gather(root, project(candidate.path(&children)), relation.rows()));
         offers.add_partial(project(partial));
     }
     Ok(paths.total_costs())

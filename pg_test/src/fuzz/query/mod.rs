@@ -2,6 +2,7 @@
 
 mod conditions;
 mod definitions;
+mod groups;
 mod sources;
 mod statements;
 mod traps;
@@ -29,7 +30,7 @@ pub fn statement(choices: &mut Choices) -> Statement {
     if writer.choices.rarely(8) {
         writer.secure_a_table();
     }
-    let mut sql = match writer.choices.below(17) {
+    let mut sql = match writer.choices.below(22) {
         0..=4 => writer.select(),
         5 | 6 => writer.set_query(),
         7 => writer.grouped(),
@@ -39,6 +40,7 @@ pub fn statement(choices: &mut Choices) -> Statement {
         11 => writer.ordered(),
         12 | 13 if trap.is_some() => writer.planted(),
         12..=14 => writer.single_scan(),
+        15..=19 => writer.grouping(),
         _ => writer.change(),
     };
     let mut setup = writer.setup;

@@ -47,7 +47,7 @@ impl Writer<'_> {
         let depth = usize::from(self.choices.rarely(5));
         let (source, scope) = self.from(depth);
         let (link, form) = self.correlation(outer, &scope);
-        let (function, argument) = (self.choices.pick(&["count", "max", "min", "sum"]), self.integer(&scope));
+        let (function, argument) = (self.choices.pick(&["count", "max", "min", "sum", "avg"]), self.integer(&scope));
         let (filter, a) = (self.condition(&scope, depth), &scope[0]);
         let rest = match self.choices.below(6) {
             2 | 3 => format!(" + {form} FROM {source} WHERE {link}"),

@@ -16,6 +16,14 @@ pub enum KeyShape {
 }
 
 impl KeyShape {
+    pub fn name(self) -> &'static str {
+        match self {
+            KeyShape::OneWord => "8 bytes",
+            KeyShape::TwoWords => "16 bytes",
+            KeyShape::Bytes => "byte string",
+        }
+    }
+
     pub(crate) fn of(key: &Record) -> Self {
         match (key.variable, key.fixed) {
             (false, 1) => KeyShape::OneWord,

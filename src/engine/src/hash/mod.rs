@@ -17,7 +17,7 @@ pub(crate) use chained::ChainedIndex;
 pub(crate) use distinct::DistinctRows;
 pub(crate) use extent::{Extent, MAX_AXES, SharedExtent};
 pub use key::KeyShape;
-pub(crate) use key::{Hasher, same_words};
+pub(crate) use key::{Hasher, same_words, with_equality};
 pub(crate) use perfect::{PerfectHash, PerfectHashBuilder, is_worth, split_complete};
 pub use runtime_filter::RuntimeFilter;
 pub(crate) use table::{BUCKET_WORDS, Hit, Lookup, ROOMY, Region, TIGHT, Table, buckets_for};

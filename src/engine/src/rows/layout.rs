@@ -137,12 +137,23 @@ impl Layout {
     /// # Safety
     /// The rows must be live rows of this layout.
     pub unsafe fn unpack(&self, rows: &[Row], batch: &mut Batch, scratch: &mut Vec<usize>) {
+        // SAFETY: the caller vouches for it, and a key record follows the state words.
+        unsafe {
+            self.key.read(rows.iter().map(|row| row.skip(self.state)), batch, scratch);
+            self.unpack_payload(rows, batch, scratch);
+        }
+    }
+
+    /// The same, without the key.
+    ///
+    /// # Safety
+    /// The rows must be live rows of this layout.
+    pub unsafe fn unpack_payload(&self, rows: &[Row], batch: &mut Batch, scratch: &mut Vec<usize>) {
         batch.len = rows.len();
         let keys = rows.iter().map(|row| row.skip(self.state));
         // SAFETY: a row is its state words, then its key record, then its payload record.
         unsafe {
             self.tucked.read(rows.iter().copied(), batch, scratch);
-            self.key.read(keys.clone(), batch, scratch);
             if self.key.variable {
                 self.payload.read(keys.map(|key| key.skip(self.key.size(key))), batch, scratch);
             } else {

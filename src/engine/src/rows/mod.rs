@@ -12,6 +12,7 @@
 mod batch;
 mod block;
 mod copy;
+mod decimal;
 mod layout;
 mod record;
 mod row;
@@ -20,6 +21,7 @@ mod select;
 pub use batch::{Batch, Column, Field};
 pub(crate) use block::Block;
 pub use copy::{copy_bytes, prefetch};
+pub use decimal::{Decimal, POWERS_OF_TEN};
 pub(crate) use layout::{Layout, Staging};
 pub(crate) use record::{Member, Record, value_bytes};
 pub(crate) use row::{Address, Row};

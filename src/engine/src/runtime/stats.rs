@@ -36,6 +36,8 @@ pub enum Counter {
     EarlyStops,
     /// Rows that were counted in the shared perfect hash table.
     PerfectHashRows,
+    /// Rows that went straight to a partition, because a grouping's table did not reduce them.
+    BypassedRows,
     /// Rows that became bits of a bitmap.
     BitmapRows,
 }

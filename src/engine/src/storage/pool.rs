@@ -238,6 +238,11 @@ impl Pool {
         })
     }
 
+    /// The size of the chunks that could become write buffers at once.
+    pub fn free_words(&self) -> usize {
+        (self.free.len() + self.free_private.len()) * self.chunk_words + self.uncut.capacity
+    }
+
     pub fn give_back(&mut self, mut chunk: Chunk) {
         let free = if chunk.is_private() { &mut self.free_private } else { &mut self.free };
         while chunk.capacity >= self.chunk_words {

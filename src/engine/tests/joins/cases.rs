@@ -23,6 +23,10 @@ impl Dice {
         options[self.below(options.len() as u64) as usize]
     }
 
+    pub fn under(&mut self, limit: usize) -> usize {
+        self.below(limit as u64) as usize
+    }
+
     fn below(&mut self, limit: u64) -> u64 {
         self.0.next_u64() % limit
     }

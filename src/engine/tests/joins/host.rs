@@ -5,13 +5,13 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 #[cfg(not(feature = "shuttle"))]
-use std::{
+pub use std::{
     sync::{Condvar, Mutex},
     thread,
 };
 
 #[cfg(feature = "shuttle")]
-use shuttle::{
+pub use shuttle::{
     sync::{Condvar, Mutex},
     thread,
 };
@@ -80,10 +80,8 @@ impl Drop for Allocation {
     }
 }
 
-struct Participants<'a> {
-    case: &'a Case,
+pub struct Participants {
     setting: Setting,
-    cursors: Vec<AtomicUsize>,
     slabs: Mutex<Vec<Weak<Allocation>>>,
     pinned: Mutex<Vec<Arc<Allocation>>>,
     files: Vec<Mutex<Vec<u8>>>,
@@ -93,21 +91,56 @@ struct Participants<'a> {
     wake: Condvar,
 }
 
-struct Member<'a> {
-    shared: &'a Participants<'a>,
+impl Participants {
+    pub fn new(setting: Setting) -> Self {
+        Self {
+            setting,
+            slabs: Mutex::default(),
+            pinned: Mutex::default(),
+            files: (0..setting.participants).map(|_| Mutex::default()).collect(),
+            silent: AtomicUsize::new(setting.participants),
+            lock: Mutex::default(),
+            wake: Condvar::new(),
+        }
+    }
+}
+
+pub struct Member<'a> {
+    shared: &'a Participants,
     memory: Vec<Arc<Allocation>>,
     /// The size of the allocations in `memory` that this member made.
     own_bytes: isize,
 }
 
+impl<'a> Member<'a> {
+    pub fn new(shared: &'a Participants) -> Self {
+        Self { shared, memory: Vec::new(), own_bytes: 0 }
+    }
+
+    pub fn stop_being_silent(&mut self) {
+        _ = self.shared.silent.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1));
+        self.wake_all();
+    }
+
+    /// A slow reader does not take it until every other participant has a row too, or has finished.
+    pub fn hand_over_first_row(&mut self) {
+        let shared = self.shared;
+        if shared.setting.has_slow_reader {
+            self.stop_being_silent();
+            self.wait_until(&|| shared.silent.load(SeqCst) == 0);
+        }
+    }
+}
+
 struct Tuples<'a> {
-    shared: &'a Participants<'a>,
-    /// For inputs that are not split.
+    case: &'a Case,
+    /// For inputs that are split, and for those that are not.
+    shared_cursors: &'a [AtomicUsize],
     cursors: Vec<AtomicUsize>,
     reads: usize,
 }
 
-fn fill(batch: &mut Batch, tuples: &[&Vec<Value>]) {
+pub fn fill(batch: &mut Batch, tuples: &[&Vec<Value>]) {
     batch.len = tuples.len();
     for (index, column) in batch.columns.iter_mut().enumerate().filter(|(_, column)| column.is_used()) {
         column.clear_nulls();
@@ -132,8 +165,8 @@ unsafe impl Inputs for Tuples<'_> {
         limit: usize,
         runtime_filter: Option<&mut dyn RuntimeFilter>,
     ) -> bool {
-        let Case { spec, inputs } = self.shared.case;
-        let cursor = if spec.split[input] { &self.shared.cursors[input] } else { &self.cursors[input] };
+        let Case { spec, inputs } = self.case;
+        let cursor = if spec.split[input] { &self.shared_cursors[input] } else { &self.cursors[input] };
         let mut tuples: Vec<_> = inputs[input].iter().skip(cursor.fetch_add(limit, SeqCst)).take(limit).collect();
         let offered = tuples.len();
         // With no runtime filter for some batches, both ways of reading are tested.
@@ -156,7 +189,7 @@ unsafe impl Inputs for Tuples<'_> {
     unsafe fn compute_keys(&mut self, _: usize, _: &mut Batch) {}
 
     unsafe fn confirm(&mut self, pairs: &Output, matches: &mut [bool]) {
-        let spec = &self.shared.case.spec;
+        let spec = &self.case.spec;
         for (row, matches) in matches.iter_mut().enumerate() {
             let [build, probe] = [0, 1].map(|side| {
                 let fields = &spec.sides[side].fields;
@@ -237,7 +270,7 @@ unsafe impl Signals for Member<'_> {
     }
 }
 
-fn value_at(batch: &Batch, fields: &[Field], index: usize, row: usize) -> Value {
+pub fn value_at(batch: &Batch, fields: &[Field], index: usize, row: usize) -> Value {
     let column = &batch.columns[index];
     let len = match fields[index] {
         _ if column.nulls[row] => return Value::Null,
@@ -250,17 +283,11 @@ fn value_at(batch: &Batch, fields: &[Field], index: usize, row: usize) -> Value 
 }
 
 fn drain(join: &mut Join, plan: &Plan, member: &mut Member, tuples: &mut Tuples) -> Vec<ResultRow> {
-    let spec = &member.shared.case.spec;
+    let spec = &tuples.case.spec;
     let mut rows = Vec::new();
-    let shared = member.shared;
-    let speak = |member: &mut Member| {
-        _ = shared.silent.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1));
-        member.wake_all();
-    };
     while meter::counting(true, || join.advance(plan, member, tuples)) {
-        if rows.is_empty() && shared.setting.has_slow_reader {
-            speak(member);
-            member.wait_until(&|| shared.silent.load(SeqCst) == 0);
+        if rows.is_empty() {
+            member.hand_over_first_row();
         }
         let output = join.output();
         assert!(output.len > 0);
@@ -272,7 +299,7 @@ fn drain(join: &mut Join, plan: &Plan, member: &mut Member, tuples: &mut Tuples)
         rows.extend((0..output.len).map(|row| (tuple(Side::Build, row), tuple(Side::Probe, row), mark(row))));
     }
     if rows.is_empty() {
-        speak(member);
+        member.stop_being_silent();
     }
     rows
 }
@@ -304,17 +331,7 @@ pub fn run(case: &Case, setting: Setting) -> Outcome {
         },
     );
     let cursors = || case.inputs.iter().map(|_| AtomicUsize::new(0)).collect();
-    let shared = Participants {
-        case,
-        setting,
-        cursors: cursors(),
-        slabs: Mutex::default(),
-        pinned: Mutex::default(),
-        files: (0..participants).map(|_| Mutex::default()).collect(),
-        silent: AtomicUsize::new(participants),
-        lock: Mutex::default(),
-        wake: Condvar::new(),
-    };
+    let (shared, shared_cursors): (_, Vec<_>) = (Participants::new(setting), cursors());
     let mut words = vec![0u64; SharedState::words(&plan, participants)];
     let address = words.as_mut_ptr() as usize;
     // SAFETY: the words are zeroed, and outlive the threads.
@@ -322,14 +339,14 @@ pub fn run(case: &Case, setting: Setting) -> Outcome {
     let peak_bytes = AtomicUsize::new(0);
     let participate = |number: usize| {
         thread::sleep(setting.stagger * number as u32);
-        let mut member = Member { shared: &shared, memory: Vec::new(), own_bytes: 0 };
-        let mut tuples = Tuples { shared: &shared, cursors: cursors(), reads: 0 };
+        let mut member = Member::new(&shared);
+        let mut tuples = Tuples { case, shared_cursors: &shared_cursors, cursors: cursors(), reads: 0 };
         // SAFETY: this thread uses the join with one plan, host and set of inputs, which nothing else touches.
         let mut join = meter::counting(true, || unsafe { Join::new(&plan, state()) });
         let rows = drain(&mut join, &plan, &mut member, &mut tuples);
         join.report();
         let rewound = join.rewind(&plan, &mut member, &mut tuples).then(|| {
-            shared.cursors[1].store(0, SeqCst);
+            shared_cursors[1].store(0, SeqCst);
             tuples.cursors[1].store(0, SeqCst);
             drain(&mut join, &plan, &mut member, &mut tuples)
         });

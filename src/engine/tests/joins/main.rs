@@ -1,8 +1,9 @@
-//! The engine against a nested-loop model, with threads for participants.
+//! The engine against simple models, with threads for participants.
 
 #![deny(clippy::undocumented_unsafe_blocks)]
 
 mod cases;
+mod groups;
 mod host;
 mod lookups;
 mod meter;

@@ -5,6 +5,7 @@ use shuttle::{Config, MaxSteps, Runner};
 use winnow_engine::join::Kind::{self, *};
 
 use crate::cases::{Dice, SET_OPERATIONS, narrow_range_case, random_case};
+use crate::groups;
 use crate::host::Setting;
 use crate::model::{Case, Value, expected};
 use crate::properties::assert_gives;
@@ -32,12 +33,31 @@ fn holds_for_cases(kinds: &[Kind], make: impl Fn(&mut Dice, Kind) -> Case) {
             ..Setting::new(dice.pick(&[2, 3, 4]), dice.pick(&[1, 200_000]))
         };
         let known = std::sync::Arc::new((expected(&case), case));
-        let test = move || assert_gives(&known.1, setting, &known.0);
-        let mut config = Config::new();
-        (config.max_steps, config.stack_size) = (MaxSteps::None, 1 << 20);
-        // The first switches often. The second starves some threads, which makes them late in any phase.
-        Runner::new(RandomScheduler::new_from_seed(seed, SCHEDULES), config.clone()).run(test.clone());
-        Runner::new(PctScheduler::new_from_seed(seed, 8, SCHEDULES), config).run(test);
+        explore(seed, move || assert_gives(&known.1, setting, &known.0));
+    }
+}
+
+fn explore(seed: u64, test: impl Fn() + Clone + Send + Sync + 'static) {
+    let mut config = Config::new();
+    (config.max_steps, config.stack_size) = (MaxSteps::None, 1 << 20);
+    // The first switches often. The second starves some threads, which makes them late in any phase.
+    Runner::new(RandomScheduler::new_from_seed(seed, SCHEDULES), config.clone()).run(test.clone());
+    Runner::new(PctScheduler::new_from_seed(seed, 8, SCHEDULES), config).run(test);
+}
+
+#[test]
+fn each_group_is_finished_once_with_all_its_rows() {
+    for seed in 0..CASES / 2 {
+        let dice = &mut Dice::new(seed);
+        let (rows, groups) = (dice.pick(&[40, MAX_ROWS]), dice.pick(&[3, 900]));
+        let case = groups::random_case(dice, rows, groups, 9);
+        let setting = Setting {
+            shared_slabs: dice.pick(&[usize::MAX, usize::MAX, 0, 2]),
+            has_slow_reader: dice.pick(&[false, true]),
+            ..Setting::new(dice.pick(&[2, 3, 4]), dice.pick(&[1, 200_000]))
+        };
+        let known = std::sync::Arc::new((case.expected(), case));
+        explore(seed, move || _ = groups::assert_gives(&known.1, setting, &known.0));
     }
 }
 

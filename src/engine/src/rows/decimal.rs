@@ -1,0 +1,124 @@
+//! Exact decimal numbers of up to 35 digits, with the scales that SQL gives to results.
+
+use std::cmp::Ordering;
+
+/// A quotient has at least this many significant digits.
+const QUOTIENT_DIGITS: i32 = 16;
+const SCALE_BITS: u32 = 8;
+
+pub const POWERS_OF_TEN: [i128; 39] = {
+    let (mut powers, mut index) = ([1; 39], 1);
+    while index < powers.len() {
+        powers[index] = 10 * powers[index - 1];
+        index += 1;
+    }
+    powers
+};
+
+/// An integer of 120 bits, above one more than the number of its digits that follow the point.
+///
+/// All zeros is [`Decimal::NONE`]. An operation gives `None` if its result does not fit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Decimal(i128);
+
+/// Most factors fit a word, and then their product needs no check.
+#[inline(always)]
+fn multiply(a: i128, b: i128) -> Option<i128> {
+    match (i64::try_from(a), i64::try_from(b)) {
+        (Ok(a), Ok(b)) => Some(i128::from(a) * i128::from(b)),
+        _ => a.checked_mul(b),
+    }
+}
+
+impl Decimal {
+    /// No value. It adds nothing to a sum.
+    pub const NONE: Decimal = Decimal(0);
+
+    #[inline(always)]
+    pub fn new(digits: i128, scale: u32) -> Option<Self> {
+        let fits = digits << SCALE_BITS >> SCALE_BITS == digits && (scale as usize) < POWERS_OF_TEN.len();
+        fits.then_some(Self(digits << SCALE_BITS | i128::from(scale + 1)))
+    }
+
+    #[inline(always)]
+    pub fn of_integer(value: i64) -> Self {
+        Self(i128::from(value) << SCALE_BITS | 1)
+    }
+
+    #[inline(always)]
+    pub fn from_words([low, high]: [u64; 2]) -> Self {
+        Self(i128::from(high as i64) << 64 | i128::from(low))
+    }
+
+    #[inline(always)]
+    pub fn words(self) -> [u64; 2] {
+        [self.0 as u64, (self.0 >> 64) as u64]
+    }
+
+    #[inline(always)]
+    pub fn digits(self) -> i128 {
+        self.0 >> SCALE_BITS
+    }
+
+    #[inline(always)]
+    pub fn scale(self) -> u32 {
+        u32::from(self.0 as u8).saturating_sub(1)
+    }
+
+    /// The digits of both at the greater scale.
+    #[inline(always)]
+    fn aligned(self, other: Self) -> Option<(i128, i128, u32)> {
+        let scale = self.scale().max(other.scale());
+        let widen = |value: Self| match scale - value.scale() {
+            0 => Some(value.digits()),
+            places => multiply(value.digits(), *POWERS_OF_TEN.get(places as usize)?),
+        };
+        Some((widen(self)?, widen(other)?, scale))
+    }
+
+    #[inline(always)]
+    pub fn plus(self, other: Self) -> Option<Self> {
+        if self.0 as u8 == other.0 as u8 {
+            return self.0.checked_add(other.0 & !0xFF).map(Self);
+        }
+        let (a, b, scale) = self.aligned(other)?;
+        Self::new(a.checked_add(b)?, scale)
+    }
+
+    #[inline(always)]
+    pub fn minus(self, other: Self) -> Option<Self> {
+        let (a, b, scale) = self.aligned(other)?;
+        Self::new(a.checked_sub(b)?, scale)
+    }
+
+    #[inline(always)]
+    pub fn times(self, other: Self) -> Option<Self> {
+        Self::new(multiply(self.digits(), other.digits())?, self.scale() + other.scale())
+    }
+
+    #[inline(always)]
+    pub fn compare(self, other: Self) -> Option<Ordering> {
+        self.aligned(other).map(|(a, b, _)| a.cmp(&b))
+    }
+
+    /// The position and the value of the first digit in base 10,000. Both are zero for zero.
+    fn leading(self) -> (i32, u128) {
+        let size = self.digits().unsigned_abs();
+        let Some(last) = size.checked_ilog10().map(|last| last as i32) else { return (0, 0) };
+        let exponent = last - self.scale() as i32;
+        let excess = last - exponent.rem_euclid(4);
+        let power = POWERS_OF_TEN[excess.unsigned_abs() as usize] as u128;
+        (exponent.div_euclid(4), if excess > 0 { size / power } else { size * power })
+    }
+
+    /// Rounded half away from zero, at the scale that PostgreSQL chooses. `None` also for a divisor of zero.
+    pub fn over(self, divisor: Self) -> Option<Self> {
+        let ((weight, first), (divisor_weight, divisor_first)) = (self.leading(), divisor.leading());
+        let weight = weight - divisor_weight - i32::from(first <= divisor_first);
+        let scale = (QUOTIENT_DIGITS - 4 * weight).max(self.scale().max(divisor.scale()) as i32) as u32;
+        let power = *POWERS_OF_TEN.get((scale + divisor.scale() - self.scale()) as usize)?;
+        let (dividend, size) = (self.digits().checked_mul(power)?.unsigned_abs(), divisor.digits().unsigned_abs());
+        let quotient = i128::try_from((dividend + size / 2).checked_div(size)?).ok()?;
+        Self::new(quotient * self.digits().signum() * divisor.digits().signum(), scale)
+    }
+}

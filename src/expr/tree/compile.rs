@@ -1,0 +1,220 @@
+//! From PostgreSQL's expression nodes to steps. Functions and operators are in [`functions`](super::functions).
+
+use pgrx::pg_sys::{self, BoolExprType, BoolTestType, Const, Node, NodeTag, Param, ScalarArrayOpExpr};
+
+use super::functions::Call;
+use super::{Operand, Program, Step};
+use crate::expr::datum::{Type, contents, is_toasted};
+use crate::expr::{Numbering, numeric};
+use crate::pg::{Pg, sys};
+
+/// Larger expressions are left to PostgreSQL. Each step holds a column.
+const MAX_NESTING: usize = 16;
+const MAX_STEPS: usize = 256;
+/// PostgreSQL hashes a longer list faster than we search it.
+const MAX_LISTED: usize = 1024;
+/// A list for any operator but an equality of words or strings takes steps for each element.
+const MAX_UNROLLED: usize = 16;
+
+pub struct Compiler<'p, 'e, 'n> {
+    program: &'p mut Program<'e>,
+    column_of: Numbering<'n>,
+    depth: usize,
+    /// The `x` of the innermost `CASE x WHEN`.
+    case_value: Option<Operand>,
+}
+
+impl<'p, 'e, 'n> Compiler<'p, 'e, 'n> {
+    pub fn new(program: &'p mut Program<'e>, column_of: Numbering<'n>) -> Self {
+        Self { program, column_of, depth: 0, case_value: None }
+    }
+
+    pub fn top(mut self, expr: Pg<'e, Node>, wants_decimals: bool) -> Option<Operand> {
+        match expr.without_relabel().cast() {
+            Some(var) if !wants_decimals => (self.column_of)(var).map(Operand::Column),
+            _ => self.value(expr),
+        }
+    }
+
+    pub(super) fn push(&mut self, step: Step) -> Option<Operand> {
+        let steps = &mut self.program.steps;
+        let index = steps.iter().position(|known| *known == step).unwrap_or(steps.len());
+        steps.extend((index == steps.len()).then_some(step));
+        (index < MAX_STEPS).then_some(Operand::Step(index))
+    }
+
+    /// For a step that is unsure where PostgreSQL may fail.
+    pub(super) fn push_partial(&mut self, step: Step) -> Option<Operand> {
+        self.program.can_raise = true;
+        self.push(step)
+    }
+
+    pub(super) fn word(&mut self, value: i64) -> Option<Operand> {
+        self.push(Step::Constant(Some(value as u64)))
+    }
+
+    pub(super) fn not(&mut self, test: Operand) -> Option<Operand> {
+        let zero = self.word(0)?;
+        self.push(Step::Compare([false, true, false], [test, zero]))
+    }
+
+    /// A numeric gives decimals.
+    pub(super) fn value(&mut self, expr: Pg<'e, Node>) -> Option<Operand> {
+        self.depth = Some(self.depth + 1).filter(|&depth| depth <= MAX_NESTING)?;
+        let (inner, is_decimal) = (expr.without_relabel(), gives_decimals(expr));
+        let operand =
+            (inner == expr || gives_decimals(inner) == is_decimal).then(|| self.node(inner, is_decimal)).flatten();
+        self.depth -= 1;
+        operand
+    }
+
+    fn node(&mut self, expr: Pg<'e, Node>, is_decimal: bool) -> Option<Operand> {
+        use NodeTag::*;
+        let datum = match expr.tag() {
+            T_Var => Operand::Column((self.column_of)(expr.to())?),
+            T_Param => self.param(expr.to())?,
+            T_Const if is_decimal && !expr.to::<Const>().constisnull() => {
+                let decimal = numeric::decimal(bytes_of(expr)?)?;
+                return self.push(Step::DecimalConstant(decimal));
+            }
+            T_Const => self.push(Step::Constant(word_of(expr.to())))?,
+            T_CaseTestExpr => return self.case_value,
+            T_FuncExpr | T_OpExpr => return self.call(Call::of(expr)?),
+            T_ScalarArrayOpExpr => return self.list(expr.to()),
+            T_BoolExpr => return self.connective(expr.to()),
+            T_NullTest => return self.null_test(expr.to()),
+            T_BooleanTest => return self.boolean_test(expr.to()),
+            T_CaseExpr => return self.case(expr.to(), is_decimal),
+            T_CoalesceExpr => return self.coalesce(expr.to(), is_decimal),
+            _ => return None,
+        };
+        if is_decimal { self.push(Step::NumericToDecimal(datum)) } else { Some(datum) }
+    }
+
+    /// Reading a parameter may run an InitPlan, or a hook. The step does neither.
+    fn param(&mut self, param: Pg<Param>) -> Option<Operand> {
+        let (id, kind) = (param.paramid() as usize, Type::of(param.node().result_type()));
+        match param.paramkind() {
+            pg_sys::ParamKind::PARAM_EXEC => self.push_partial(Step::Param { is_internal: true, id, kind }),
+            pg_sys::ParamKind::PARAM_EXTERN if self.program.estate.has_plain_param(param) => {
+                self.push(Step::Param { is_internal: false, id, kind })
+            }
+            _ => None,
+        }
+    }
+
+    fn connect(&mut self, decider: bool, parts: Vec<Operand>) -> Option<Operand> {
+        let (&first, rest) = parts.split_first()?;
+        rest.iter().try_fold(first, |before, &next| self.push(Step::Connect { decider, parts: [before, next] }))
+    }
+
+    fn connective(&mut self, expr: Pg<'e, pg_sys::BoolExpr>) -> Option<Operand> {
+        let parts: Vec<_> = expr.args().iter().map(|part| self.value(part)).collect::<Option<_>>()?;
+        match expr.boolop() {
+            BoolExprType::NOT_EXPR => self.not(parts[0]),
+            kind => self.connect(kind == BoolExprType::OR_EXPR, parts),
+        }
+    }
+
+    fn null_test(&mut self, test: Pg<'e, pg_sys::NullTest>) -> Option<Operand> {
+        let value = match test.arg().without_relabel().cast() {
+            _ if test.argisrow() => return None,
+            Some(var) => Operand::Column((self.column_of)(var)?),
+            None => self.value(test.arg())?,
+        };
+        let is_null = self.push(Step::IsNull(value))?;
+        if test.nulltesttype() == pg_sys::NullTestType::IS_NULL { Some(is_null) } else { self.not(is_null) }
+    }
+
+    fn boolean_test(&mut self, test: Pg<'e, pg_sys::BooleanTest>) -> Option<Operand> {
+        use BoolTestType::*;
+        let (value, kind) = (self.value(test.arg())?, test.booltesttype());
+        let holds = match kind {
+            IS_TRUE | IS_NOT_TRUE => value,
+            IS_FALSE | IS_NOT_FALSE => self.not(value)?,
+            _ => self.push(Step::IsNull(value))?,
+        };
+        let wanted = matches!(kind, IS_TRUE | IS_FALSE | IS_UNKNOWN);
+        let branches = [self.word(wanted.into())?, self.word((!wanted).into())?];
+        self.push(Step::Choose { test: holds, branches, is_decimal: false })
+    }
+
+    fn case(&mut self, case: Pg<'e, pg_sys::CaseExpr>, is_decimal: bool) -> Option<Operand> {
+        let own = case.arg().map_or(Some(self.case_value), |value| self.value(value).map(Some))?;
+        case.args().iter().rev().try_fold(self.value(case.defresult())?, |otherwise, when| {
+            let outer = std::mem::replace(&mut self.case_value, own);
+            let test = self.value(when.expr());
+            self.case_value = outer;
+            let branches = [self.value(when.result())?, otherwise];
+            self.push(Step::Choose { test: test?, branches, is_decimal })
+        })
+    }
+
+    fn coalesce(&mut self, expr: Pg<'e, pg_sys::CoalesceExpr>, is_decimal: bool) -> Option<Operand> {
+        let mut values = expr.args().iter().rev();
+        let last = self.value(values.next()?)?;
+        values.try_fold(last, |otherwise, value| {
+            let value = self.value(value)?;
+            let test = self.push(Step::IsNull(value))?;
+            self.push(Step::Choose { test, branches: [otherwise, value], is_decimal })
+        })
+    }
+
+    /// `value op ANY (constants)`, or ALL.
+    fn list(&mut self, list: Pg<'e, ScalarArrayOpExpr>) -> Option<Operand> {
+        let [value, array] = list.args().exactly()?;
+        let (elements, is_any) = (elements(array.cast()?)?, list.useOr());
+        let call = |element: Pg<'e, Node>| Call {
+            function: list.opfuncid(),
+            operator: Some(list.opno()),
+            collation: list.inputcollid(),
+            arguments: vec![value, element],
+        };
+        if let Some(is_listed) = self.one_of(call(elements[0]), &elements, is_any) {
+            return if is_any { Some(is_listed) } else { self.not(is_listed) };
+        }
+        let elements = Some(elements).filter(|elements| elements.len() <= MAX_UNROLLED)?;
+        let parts = elements.into_iter().map(|element| self.call(call(element))).collect::<Option<_>>()?;
+        self.connect(is_any, parts)
+    }
+}
+
+/// Whether [`Program::add`] gives decimals for the expression, unless it is a column.
+pub fn gives_decimals(expr: Pg<Node>) -> bool {
+    let kind = expr.result_type();
+    kind == pg_sys::NUMERICOID
+        || (kind.to_u32() >= pg_sys::FirstGenbkiObjectId && sys::getBaseType(kind) == pg_sys::NUMERICOID)
+}
+
+pub(super) fn word_of(constant: Pg<Const>) -> Option<u64> {
+    let (kind, value) = (Type { len: constant.constlen() as i16, by_value: true }, constant.constvalue());
+    (!constant.constisnull()).then(|| if constant.constbyval() { kind.word(value) } else { value.value() as u64 })
+}
+
+/// The contents of a constant varlena that is neither NULL nor toasted.
+pub(super) fn bytes_of(expr: Pg<'_, Node>) -> Option<&[u8]> {
+    let word = word_of(expr.without_relabel().cast::<Const>().filter(|constant| constant.constlen() == -1)?)?;
+    // SAFETY: the constant is a varlena, and lasts as long as its handle.
+    unsafe { (!is_toasted(word as *const _)).then(|| contents(word)) }
+}
+
+/// Constants for the elements of an array that has some, not too many, and no NULL.
+fn elements(array: Pg<Const>) -> Option<Vec<Pg<Node>>> {
+    if array.constisnull() || sys::get_element_type(sys::getBaseType(array.consttype())) == pg_sys::InvalidOid {
+        return None;
+    }
+    let (mut len, mut by_value, mut alignment) = (0, false, 0);
+    let (mut values, mut nulls, mut count) = (std::ptr::null_mut(), std::ptr::null_mut(), 0);
+    // SAFETY: the constant is an array, and the elements live as long as the current memory context.
+    unsafe {
+        let array: *mut pg_sys::ArrayType = sys::pg_detoast_datum(array.constvalue().cast_mut_ptr()).cast();
+        let (size, kind) = (sys::ArrayGetNItems((*array).ndim, array.add(1).cast()) as usize, (*array).elemtype);
+        if !(1..=MAX_LISTED).contains(&size) || sys::array_contains_nulls(array) {
+            return None;
+        }
+        sys::get_typlenbyvalalign(kind, &mut len, &mut by_value, &mut alignment);
+        sys::deconstruct_array(array, kind, len.into(), by_value, alignment, &mut values, &mut nulls, &mut count);
+        let constant = |value| sys::makeConst(kind, -1, pg_sys::InvalidOid, len.into(), value, false, by_value).node();
+        Some((0..size).map(|index| constant(*values.add(index))).collect())
+    }
+}

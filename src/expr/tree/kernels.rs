@@ -1,0 +1,258 @@
+//! The loop of each step.
+
+use std::cmp::Ordering;
+use std::hint::select_unpredictable;
+
+use pgrx::pg_sys::{EState, varlena};
+use winnow_engine::rows::Decimal;
+
+use super::{Accepted, Arithmetic, NULL, Operand, Register, Step, UNSURE, View};
+use crate::expr::datum::{contents, is_toasted, without_padding};
+use crate::expr::numeric;
+use crate::pg::Pg;
+
+/// Up to this many constants are tried one by one, which takes no branch.
+const MAX_SCANNED: usize = 8;
+
+/// An integer that orders as PostgreSQL orders floats: the zeros are equal, and NaN is the greatest.
+#[inline(always)]
+pub fn float_order(value: f64) -> i64 {
+    let bits = (value + 0.0).to_bits() as i64;
+    if value.is_nan() { i64::MAX } else { bits ^ (bits >> 63 & i64::MAX) }
+}
+
+/// The rows of a register that a step writes.
+struct Target<'a, T> {
+    values: &'a mut [T],
+    flags: &'a mut [u8],
+}
+
+fn sized<'a, T: Copy + Default>(values: &'a mut Vec<T>, flags: &'a mut Vec<u8>, len: usize) -> Target<'a, T> {
+    if values.len() < len {
+        values.resize(len.next_power_of_two(), T::default());
+        flags.resize(values.len(), 0);
+    }
+    Target { values: &mut values[..len], flags: &mut flags[..len] }
+}
+
+impl<T: Copy + Default> Target<'_, T> {
+    /// For a strict operation that is cheap, and has a result for any words.
+    #[inline(always)]
+    fn total<A: Copy, B: Copy>(self, a: (&[A], &[u8]), b: (&[B], &[u8]), apply: impl Fn(A, B) -> T) {
+        self.values.iter_mut().zip(a.0.iter().zip(b.0)).for_each(|(to, (&a, &b))| *to = apply(a, b));
+        self.flags.iter_mut().zip(a.1.iter().zip(b.1)).for_each(|(to, (&a, &b))| *to = a | b);
+    }
+
+    /// For one that is harmless for any values, and gives `None` where it is unsure.
+    #[inline(always)]
+    fn partial<A: Copy, B: Copy>(self, a: (&[A], &[u8]), b: (&[B], &[u8]), apply: impl Fn(A, B) -> Option<T>) {
+        let (values, flags) = (a.0.iter().zip(b.0), a.1.iter().zip(b.1));
+        for ((to, flag), ((&a, &b), (&a_flags, &b_flags))) in
+            self.values.iter_mut().zip(self.flags).zip(values.zip(flags))
+        {
+            let (result, flags) = (apply(a, b), a_flags | b_flags);
+            *flag = if result.is_none() && flags == 0 { UNSURE } else { flags };
+            *to = result.unwrap_or_default();
+        }
+    }
+
+    /// For one that reads the contents of varlenas. It skips the rows that are not live.
+    ///
+    /// # Safety
+    /// A live row with no flags must hold live varlenas.
+    #[inline(always)]
+    unsafe fn of_contents<const N: usize>(
+        self,
+        views: [View; N],
+        live: &[bool],
+        apply: impl Fn([&[u8]; N]) -> Option<T>,
+    ) {
+        for (row, ((to, flag), &is_live)) in self.values.iter_mut().zip(self.flags).zip(live).enumerate() {
+            let (words, flags) =
+                (views.map(|view| view.words[row]), views.iter().fold(0, |all, view| all | view.flags[row]));
+            // SAFETY: the caller vouches for it.
+            let result = unsafe {
+                let is_plain = flags == 0 && is_live && !words.iter().any(|&word| is_toasted(word as *const varlena));
+                if is_plain { apply(words.map(|word| contents(word))) } else { None }
+            };
+            *flag = if result.is_none() && flags == 0 { UNSURE } else { flags };
+            *to = result.unwrap_or_default();
+        }
+    }
+
+    fn fill(self, value: T, flags: u8) {
+        self.values.fill(value);
+        self.flags.fill(flags);
+    }
+
+    #[inline(always)]
+    fn choose(self, test: View, [first, second]: [(&[T], &[u8]); 2]) {
+        let (len, flags) = (self.values.len(), self.flags);
+        let [first, second] = [first, second].map(|(values, flags)| (&values[..len], &flags[..len]));
+        for (row, (&word, &test_flags)) in test.words.iter().zip(test.flags).enumerate().take(len) {
+            let holds = (test_flags == 0) & (word != 0);
+            self.values[row] = select_unpredictable(holds, first.0[row], second.0[row]);
+            flags[row] = select_unpredictable(holds, first.1[row], second.1[row]) | test_flags & UNSURE;
+        }
+    }
+}
+
+#[inline(always)]
+fn accepts([less, equal, greater]: Accepted, order: Ordering) -> u64 {
+    u64::from((less & order.is_lt()) | (equal & order.is_eq()) | (greater & order.is_gt()))
+}
+
+fn integers(operation: Arithmetic, [least, greatest]: [i64; 2], [a, b]: [View; 2], to: Target<u64>) {
+    macro_rules! each {
+        ($apply:expr) => {
+            to.partial((a.words, a.flags), (b.words, b.flags), |a, b| {
+                $apply(a as i64, b as i64)
+                    .filter(|result| (least..=greatest).contains(result))
+                    .map(|result| result as u64)
+            })
+        };
+    }
+    match operation {
+        Arithmetic::Add => each!(i64::checked_add),
+        Arithmetic::Subtract => each!(i64::checked_sub),
+        Arithmetic::Multiply => each!(i64::checked_mul),
+        Arithmetic::Divide => each!(i64::checked_div),
+        Arithmetic::Remainder => each!(i64::checked_rem),
+        Arithmetic::Floor => each!(i64::checked_div_euclid),
+    }
+}
+
+/// PostgreSQL reports a result that has become infinite, and a product or a quotient that has become zero.
+#[inline(always)]
+fn float(operation: Arithmetic, a: f64, b: f64) -> Option<u64> {
+    let (result, may_be_zero) = match operation {
+        Arithmetic::Add => (a + b, true),
+        Arithmetic::Subtract => (a - b, true),
+        Arithmetic::Multiply => (a * b, a == 0.0 || b == 0.0),
+        _ => (a / b, a == 0.0),
+    };
+    (result.is_finite() && (result != 0.0 || may_be_zero)).then_some(result.to_bits())
+}
+
+fn connect(decider: bool, [a, b]: [View; 2], to: Target<u64>) {
+    let rows = a.words.iter().zip(a.flags).zip(b.words.iter().zip(b.flags));
+    for ((word, flags), ((&a, &a_flags), (&b, &b_flags))) in to.values.iter_mut().zip(to.flags).zip(rows) {
+        let decides = |word: u64, flags: u8| (flags == 0) & ((word != 0) == decider);
+        let is_decided = decides(a, a_flags) | (decides(b, b_flags) & (a_flags & UNSURE == 0));
+        (*word, *flags) = (u64::from(is_decided == decider), if is_decided { 0 } else { a_flags | b_flags });
+    }
+}
+
+#[inline(always)]
+fn trimmed(string: &[u8], is_padded: bool) -> &[u8] {
+    if is_padded { without_padding(string) } else { string }
+}
+
+/// Inline, since most strings are too short for `memcmp` to pay.
+#[inline(always)]
+fn same(a: &[u8], b: &[u8]) -> bool {
+    a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a == b)
+}
+
+/// # Safety
+/// The operands must have the types that the step was compiled for, and live values in the rows that have no flags.
+pub unsafe fn run<'a>(
+    step: &Step,
+    view: &dyn Fn(Operand) -> View<'a>,
+    live: &[bool],
+    estate: Pg<EState>,
+    register: &mut Register,
+) {
+    let (len, Register { words, decimals, flags }) = (live.len(), register);
+    let words_of = |operand: Operand| (view(operand).words, view(operand).flags);
+    let decimals_of = |operand: Operand| (view(operand).decimals, view(operand).flags);
+    macro_rules! to {
+        ($values:ident) => {
+            sized($values, flags, len)
+        };
+    }
+    macro_rules! map {
+        ($values:ident, $operand:ident, $apply:expr) => {{
+            let values = words_of($operand);
+            to!($values).total(values, values, |word, _| $apply(word))
+        }};
+    }
+    match *step {
+        // A constant fills its whole register, once.
+        Step::Constant(_) | Step::DecimalConstant(_) if flags.len() >= len => {}
+        Step::Constant(value) => {
+            sized(words, flags, len.next_power_of_two())
+                .fill(value.unwrap_or(0), if value.is_some() { 0 } else { NULL });
+        }
+        Step::DecimalConstant(value) => sized(decimals, flags, len.next_power_of_two()).fill(value, 0),
+        // SAFETY: the plan has this parameter, and the compiler has checked one of the client's.
+        Step::Param { is_internal, id, kind } => match unsafe { estate.ready_param(is_internal, id) } {
+            Some((value, false)) => {
+                to!(words).fill(if kind.by_value { kind.word(value) } else { value.value() as u64 }, 0)
+            }
+            Some((_, true)) => to!(words).fill(0, NULL),
+            None => to!(words).fill(0, UNSURE),
+        },
+        Step::Integer(operation, operands, range) => integers(operation, range, operands.map(view), to!(words)),
+        Step::Float(operation, [a, b]) => {
+            to!(words).partial(words_of(a), words_of(b), |a, b| float(operation, f64::from_bits(a), f64::from_bits(b)));
+        }
+        Step::Decimal(Arithmetic::Add, [a, b]) => to!(decimals).partial(decimals_of(a), decimals_of(b), Decimal::plus),
+        Step::Decimal(Arithmetic::Subtract, [a, b]) => {
+            to!(decimals).partial(decimals_of(a), decimals_of(b), Decimal::minus)
+        }
+        Step::Decimal(Arithmetic::Multiply, [a, b]) => {
+            to!(decimals).partial(decimals_of(a), decimals_of(b), Decimal::times)
+        }
+        Step::Decimal(_, [a, b]) => to!(decimals).partial(decimals_of(a), decimals_of(b), Decimal::over),
+        Step::IntegerToFloat(a) => map!(words, a, |word| (word as i64 as f64).to_bits()),
+        Step::SingleToFloat(a) => map!(words, a, |word| f64::from(f32::from_bits(word as u32)).to_bits()),
+        Step::IntegerToDecimal(a) => map!(decimals, a, |word| Decimal::of_integer(word as i64)),
+        Step::FloatOrder(a) => map!(words, a, |word| float_order(f64::from_bits(word)) as u64),
+        Step::Calendar(part, a) => map!(words, a, |word| part.of((word as i32).into()) as u64),
+        Step::Compare(accepted, [a, b]) => {
+            to!(words).total(words_of(a), words_of(b), |a, b| accepts(accepted, (a as i64).cmp(&(b as i64))));
+        }
+        Step::CompareDecimals(accepted, [a, b]) => {
+            to!(words).partial(decimals_of(a), decimals_of(b), |a, b| Some(accepts(accepted, a.compare(b)?)));
+        }
+        Step::OneOfWords(a, ref listed) if listed.len() <= MAX_SCANNED => {
+            map!(words, a, |word| listed.iter().fold(0, |any, &one| any | u64::from(one == word as i64)));
+        }
+        Step::OneOfWords(a, ref listed) => map!(words, a, |word| listed.binary_search(&(word as i64)).is_ok().into()),
+        Step::Connect { decider, parts } => connect(decider, parts.map(view), to!(words)),
+        Step::IsNull(a) => {
+            let to = to!(words);
+            for ((word, to), &flags) in to.values.iter_mut().zip(to.flags).zip(view(a).flags) {
+                (*word, *to) = ((flags & NULL).into(), flags & UNSURE);
+            }
+        }
+        Step::Choose { test, branches, is_decimal: true } => {
+            to!(decimals).choose(view(test), branches.map(decimals_of))
+        }
+        Step::Choose { test, branches, is_decimal: false } => to!(words).choose(view(test), branches.map(words_of)),
+        // SAFETY: the caller vouches for the operands of this and the next three.
+        Step::NumericToDecimal(a) => unsafe {
+            to!(decimals).of_contents([view(a)], live, |[stored]| numeric::decimal(stored))
+        },
+        // SAFETY: see above.
+        Step::OneOfStrings { value, ref strings, is_padded } => unsafe {
+            to!(words).of_contents([view(value)], live, |[string]| {
+                let string = trimmed(string, is_padded);
+                Some(u64::from(match strings.len() {
+                    ..=MAX_SCANNED => strings.iter().any(|listed| same(listed, string)),
+                    _ => strings.binary_search_by(|listed| listed[..].cmp(string)).is_ok(),
+                }))
+            });
+        },
+        // SAFETY: see above.
+        Step::SameStrings { values, is_padded } => unsafe {
+            let test = |[a, b]: [&[u8]; 2]| Some((trimmed(a, is_padded) == trimmed(b, is_padded)).into());
+            to!(words).of_contents(values.map(view), live, test);
+        },
+        // SAFETY: see above.
+        Step::Like(a, ref pattern) => unsafe {
+            to!(words).of_contents([view(a)], live, |[string]| Some(pattern.matches(string).into()));
+        },
+    }
+}

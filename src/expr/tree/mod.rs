@@ -1,0 +1,194 @@
+//! Typed expressions that run on whole columns.
+//!
+//! Running one never raises an error. It is computed for every row, in every branch, and a row for which some step has
+//! no answer is flagged [`UNSURE`]: an overflow, a division by zero, a toasted value, a numeric of over 35 digits.
+//! AND, OR, CASE and COALESCE drop the flag of a part that PostgreSQL would not have evaluated for that row. The caller
+//! has PostgreSQL evaluate the rows that keep it. So errors are stock's own, for the rows that stock would evaluate.
+
+mod calendar;
+mod compile;
+mod functions;
+mod kernels;
+mod pattern;
+
+use std::ops::Range;
+
+use pgrx::pg_sys::{EState, Node};
+use winnow_engine::rows::Decimal;
+
+use super::datum::Type;
+use super::{Columns, Numbering};
+use crate::pg::Pg;
+use calendar::Part;
+pub use compile::gives_decimals;
+pub use functions::{WIDENINGS, is_ordered_as_integer};
+pub use kernels::float_order;
+use pattern::Pattern;
+
+/// A row's flags are zero if it has a value. A strict operation has the flags of all its operands.
+pub const NULL: u8 = 1;
+pub const UNSURE: u8 = 2;
+
+/// Where the values of an expression are.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Operand {
+    Column(usize),
+    /// The result of the step with this index.
+    Step(usize),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Arithmetic {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Remainder,
+    /// The quotient, rounded down.
+    Floor,
+}
+
+/// Whether less, equal and greater make a comparison true.
+type Accepted = [bool; 3];
+
+/// The operands and the result of a step are words, as a column has them, unless its name says decimals.
+#[derive(Clone, PartialEq)]
+enum Step {
+    /// `None` is NULL.
+    Constant(Option<u64>),
+    DecimalConstant(Decimal),
+    /// Of the executor, or else of the client.
+    Param {
+        is_internal: bool,
+        id: usize,
+        kind: Type,
+    },
+    /// With the least and the greatest result.
+    Integer(Arithmetic, [Operand; 2], [i64; 2]),
+    Float(Arithmetic, [Operand; 2]),
+    Decimal(Arithmetic, [Operand; 2]),
+    IntegerToFloat(Operand),
+    SingleToFloat(Operand),
+    IntegerToDecimal(Operand),
+    NumericToDecimal(Operand),
+    /// Of a count of days.
+    Calendar(Part, Operand),
+    /// Of signed words. [`Step::FloatOrder`] makes those of floats.
+    Compare(Accepted, [Operand; 2]),
+    FloatOrder(Operand),
+    CompareDecimals(Accepted, [Operand; 2]),
+    /// The words and the strings are sorted. With `is_padded`, trailing spaces do not count.
+    OneOfWords(Operand, Vec<i64>),
+    OneOfStrings {
+        value: Operand,
+        strings: Vec<Vec<u8>>,
+        is_padded: bool,
+    },
+    SameStrings {
+        values: [Operand; 2],
+        is_padded: bool,
+    },
+    Like(Operand, Pattern),
+    /// AND is decided by false, and OR by true.
+    Connect {
+        decider: bool,
+        parts: [Operand; 2],
+    },
+    IsNull(Operand),
+    /// The first of the branches where the test is true, and else the second.
+    Choose {
+        test: Operand,
+        branches: [Operand; 2],
+        is_decimal: bool,
+    },
+}
+
+#[derive(Default)]
+struct Register {
+    words: Vec<u64>,
+    decimals: Vec<Decimal>,
+    flags: Vec<u8>,
+}
+
+/// An operand's rows. A row with flags has no meaningful value.
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    pub words: &'a [u64],
+    pub decimals: &'a [Decimal],
+    pub flags: &'a [u8],
+}
+
+/// Any number of expressions, which share the steps that they have in common.
+pub struct Program<'e> {
+    estate: Pg<'e, EState>,
+    steps: Vec<Step>,
+    registers: Vec<Register>,
+    can_raise: bool,
+}
+
+impl<'e> Program<'e> {
+    pub fn new(estate: Pg<'e, EState>) -> Self {
+        Self { estate, steps: Vec::new(), registers: Vec::new(), can_raise: false }
+    }
+
+    /// `None`, with the program as it was, if some part of the expression is not known. A column may have any type.
+    /// Any other numeric gives decimals, and so does a column if `wants_decimals`.
+    pub fn add(&mut self, expr: Pg<'e, Node>, wants_decimals: bool, column_of: Numbering) -> Option<Operand> {
+        let before = (self.steps.len(), self.can_raise);
+        let operand = compile::Compiler::new(self, column_of).top(expr, wants_decimals);
+        if operand.is_none() {
+            self.steps.truncate(before.0);
+            self.can_raise = before.1;
+        }
+        operand
+    }
+
+    pub fn len(&self) -> usize {
+        self.steps.len()
+    }
+
+    /// Whether PostgreSQL could raise an error for a row that is unsure.
+    pub fn can_raise(&self) -> bool {
+        self.can_raise
+    }
+
+    pub fn free_buffers(&mut self) {
+        self.registers = Vec::new();
+    }
+
+    /// Runs these steps, after those before them, for as many rows as there are flags. Only live rows need be right.
+    ///
+    /// # Safety
+    /// The columns must hold live values of the Vars that they were numbered for.
+    pub unsafe fn run(&mut self, steps: Range<usize>, columns: Columns, live: &[bool]) {
+        self.registers.resize_with(self.steps.len(), Register::default);
+        for index in steps {
+            let (earlier, rest) = self.registers.split_at_mut(index);
+            let view = |operand: Operand| view_of(earlier, operand, columns, live.len());
+            // SAFETY: the caller vouches for the columns, and each step was compiled for its operands' types.
+            unsafe { kernels::run(&self.steps[index], &view, live, self.estate, &mut rest[0]) };
+        }
+    }
+
+    /// What `run` found for so many rows.
+    pub fn view<'a, 'c: 'a>(&'a self, operand: Operand, columns: Columns<'_, 'c>, len: usize) -> View<'a> {
+        view_of(&self.registers, operand, columns, len)
+    }
+}
+
+fn view_of<'a, 'c: 'a>(registers: &'a [Register], operand: Operand, columns: Columns<'_, 'c>, len: usize) -> View<'a> {
+    match operand {
+        Operand::Column(index) => {
+            let column = columns(index);
+            View { words: &column.words[..len], decimals: &[], flags: bytemuck::cast_slice(&column.nulls[..len]) }
+        }
+        Operand::Step(index) => {
+            let Register { words, decimals, flags } = &registers[index];
+            View {
+                words: words.get(..len).unwrap_or(&[]),
+                decimals: decimals.get(..len).unwrap_or(&[]),
+                flags: &flags[..len],
+            }
+        }
+    }
+}

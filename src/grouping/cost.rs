@@ -1,0 +1,61 @@
+//! What a grouping node costs, in the planner's units. The method is in docs/planner.md.
+
+use pgrx::pg_sys::{self, Path};
+
+use super::Spec;
+use crate::node::path::{Cost, parallel_divisor};
+use crate::pg::{Pg, globals, settings, sys};
+
+// These are multiples of `cpu_operator_cost`. Stock charges 1 for each key and each aggregate of a row.
+const ROW: f64 = 0.1;
+const CALL: f64 = 0.2;
+/// Added once the table is larger than `CACHED_BYTES`.
+const CACHE_MISS: f64 = 0.3;
+/// For a group that goes to a partition, and is merged from there.
+const SHUFFLE: f64 = 1.0;
+/// Returning a group, as a share of `cpu_tuple_cost`.
+const OUTPUT_ROW: f64 = 0.25;
+
+const CACHED_BYTES: f64 = (1 << 20) as f64;
+const DIRECTORY_BYTES: f64 = 20.0;
+const STATE_BYTES: f64 = 16.0;
+/// The share of the budget that a participant's own table gets.
+const TABLE_SHARE: f64 = 0.6;
+
+/// In multiples of `cpu_tuple_cost`. Beside a plan that costs more, our node's start does not show, and so is not charged
+/// for. That keeps an estimate of one row from choosing stock's node for an input of millions.
+const MIN_STOCK_COST: f64 = 10_000.0;
+
+pub fn is_worth_a_node(stock: Pg<Path>) -> bool {
+    stock.total_cost() >= MIN_STOCK_COST * globals::cpu_tuple_cost() || settings::is_forced()
+}
+
+/// The estimates are for all participants together.
+pub struct Work {
+    pub groups: f64,
+    /// The groups that pass the node's filter.
+    pub rows: f64,
+    /// Of the arguments for an input row, and of the filter for a group.
+    pub arguments: pg_sys::QualCost,
+    pub filter: pg_sys::QualCost,
+}
+
+/// Removing repeated arguments is not charged for, since stock does not charge for the sorts that do it.
+pub fn of(spec: &Spec, work: &Work, child: Pg<Path>, workers: i32) -> Cost {
+    let (operator, divisor) = (globals::cpu_operator_cost(), parallel_divisor(workers));
+    let (calls, own_groups) = (spec.calls.len() as f64, work.groups.min(child.rows()));
+    let group_bytes = f64::from(child.pathtarget().width()) + STATE_BYTES * calls;
+    let table_bytes = own_groups * (group_bytes + DIRECTORY_BYTES);
+    let kept_share = (TABLE_SHARE * sys::get_hash_memory_limit() as f64 / table_bytes).min(1.0);
+    let spilled_rows = child.rows() * (1.0 - kept_share);
+    let shuffled_rows = spilled_rows.max(if workers > 0 { own_groups } else { 0.0 });
+
+    let keys: f64 = spec.keys.iter().map(|key| key.equality.encoding().cost()).sum();
+    let miss = if table_bytes > CACHED_BYTES { CACHE_MISS } else { 0.0 };
+    let row = (ROW + keys + miss + CALL * (calls + spec.order.len() as f64)) * operator + work.arguments.per_tuple;
+    let disk = spilled_rows * group_bytes / f64::from(pg_sys::BLCKSZ) * 2.0 * globals::seq_page_cost();
+    let startup = child.total_cost() + work.arguments.startup + work.filter.startup;
+    let startup = startup + child.rows() * row + shuffled_rows * SHUFFLE * operator + disk;
+    let group = OUTPUT_ROW * globals::cpu_tuple_cost() + work.filter.per_tuple;
+    Cost { rows: sys::clamp_row_est(work.rows / divisor), startup, total: startup + work.groups / divisor * group }
+}

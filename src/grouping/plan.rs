@@ -1,0 +1,110 @@
+//! The paths of a grouping node, its scan tuple, and what EXPLAIN says of its plan.
+
+use pgrx::pg_sys::{self, Aggref, CustomScan, Node, Path, PlannerInfo};
+
+use super::Spec;
+use super::cost::{self, Work};
+use crate::analysis::estimates::cost_of;
+use crate::node::explain::Printer;
+use crate::node::path::{Children, Offers, Template, retain_paths};
+use crate::node::plan::{NewPlan, entries, exprs_of, reference, spec_of};
+use crate::node::stock_paths;
+use crate::pg::{List, Pg, Tree, globals, make, settings, sys};
+
+/// A node that could produce a relation.
+pub struct Candidate<'a> {
+    pub root: Pg<'a, PlannerInfo>,
+    /// Its lists of expressions are the arguments of the calls, and the calls.
+    pub template: Template<'a>,
+    pub spec: Spec,
+    pub groups: f64,
+    /// Stock's best path for the relation.
+    pub stock: Pg<'a, Path>,
+}
+
+impl<'a> Candidate<'a> {
+    fn path(&self, child: Pg<'a, Path>, is_partial: bool) -> Pg<'a, Path> {
+        let workers = if is_partial { child.parallel_workers() } else { 0 };
+        let arguments = self.template.exprs.first().copied().unwrap_or(List::NIL);
+        let [arguments, filter] = [arguments, self.template.filter].map(|exprs| cost_of(self.root, exprs));
+        let work = Work { groups: self.groups, rows: self.stock.rows(), arguments, filter };
+        let children = Children { paths: vec![child], partial: vec![is_partial], workers };
+        self.template.path(&children, &self.spec, cost::of(&self.spec, &work, child, workers))
+    }
+
+    /// Offers a serial path, a partial one and a Gather above that, each under what `finish` adds. `child` gives a
+    /// complete or a partial path, which is new if it belongs to the same relation. Returns the costs of the first two.
+    pub fn offer(
+        &self,
+        child: impl Fn(bool) -> Option<Pg<'a, Path>>,
+        finish: impl Fn(Pg<'a, Path>) -> Pg<'a, Path>,
+        offers: &mut Offers<'a>,
+    ) -> [f64; 2] {
+        let path = |is_partial: bool| {
+            let is_possible = |child: &Pg<Path>| {
+                !is_partial || (self.template.is_parallel_safe && child.parallel_safe() && child.parallel_workers() > 0)
+            };
+            child(is_partial).filter(is_possible).map(|child| finish(self.path(child, is_partial)))
+        };
+        let (serial, partial) = (path(false), path(true));
+        let gather = path(true).map(|partial| stock_paths::gather(self.root, partial, self.stock.rows()));
+        let costs = [serial, gather].map(|path| path.map_or(f64::INFINITY, |path| path.total_cost()));
+        // Workers claim partitions only while the leader keeps up with their rows, and a guess of what HAVING lets through
+        // must not keep them from the input. So between our two forms, the rows that cross the Gather do not count.
+        let wants_workers = partial.is_some_and(|partial| {
+            let is_cheaper = partial.total_cost() + globals::parallel_setup_cost() < costs[0];
+            settings::is_forced()
+                || (is_cheaper && costs[1] < self.stock.total_cost() && self.root.parent_root().is_none())
+        });
+        if settings::is_forced() && serial.or(gather).is_some() {
+            retain_paths(self.template.relation, |_| false);
+        }
+        serial.filter(|_| !wants_workers).into_iter().chain(gather).for_each(|path| offers.add(path));
+        partial.into_iter().for_each(|path| offers.add_partial(path));
+        costs
+    }
+}
+
+/// The call's argument for the rows that pass its FILTER, and NULL for the others.
+pub fn argument_of(call: Pg<Aggref>) -> Pg<Node> {
+    // SAFETY: this is what the parser makes of `CASE WHEN filter THEN value END`.
+    unsafe {
+        let value = call.args().first().map_or_else(|| sys::makeBoolConst(true, false), |entry| entry.expr());
+        let Some(filter) = call.aggfilter() else { return value };
+        let (kind, collation) = (value.result_type(), sys::exprCollation(value));
+        let (case, when) = (make::<pg_sys::CaseExpr>(), make::<pg_sys::CaseWhen>());
+        set!(when, expr: filter.raw().cast(), result: value.raw().cast(), location: -1);
+        set!(case,
+            casetype: kind,
+            casecollid: collation,
+            args: List::from_iter([when]).raw(),
+            defresult: sys::makeNullConst(kind, -1, collation).raw().cast(),
+            location: -1,
+        );
+        case.node()
+    }
+}
+
+/// Gives the node its scan tuple. The calls move there, since `set_plan_references` must find them whole.
+pub fn describe(plan: NewPlan) {
+    let (scan, calls) = (plan.scan, exprs_of(plan.scan, 1));
+    let child = scan.custom_plans().first().expect("a grouping has a child");
+    let columns = child.targetlist().iter().map(|entry| entry.expr().deep_copy());
+    // SAFETY: the trees are the node's own copies.
+    unsafe {
+        let arguments = List::<Node>::NIL.append(exprs_of(scan, 0).tree());
+        set!(scan, custom_scan_tlist: entries(columns.chain(calls.iter())).raw(), custom_exprs: arguments.raw());
+    }
+}
+
+/// A reference to a column of the node's scan tuple.
+pub(super) fn scan_var(scan: Pg<CustomScan>, position: usize) -> Pg<Node> {
+    // SAFETY: the reference has the column's own type.
+    unsafe { reference(position, scan.custom_scan_tlist().get(position).expect("a column of the scan tuple").expr()) }
+}
+
+pub fn explain<'a>(scan: Pg<'a, CustomScan>, printer: &Printer<'a>) {
+    let spec: Spec = spec_of(scan);
+    printer.expressions(c"Group Key", spec.keys.iter().map(|key| scan_var(scan, key.column)).collect());
+    printer.expressions(c"First By", spec.order.iter().map(|&(column, _)| scan_var(scan, column)).collect());
+}

@@ -1,0 +1,52 @@
+//! GROUP BY, and aggregates without it.
+
+use pgrx::pg_sys::{Aggref, Node, NodeTag};
+
+use super::AGGREGATE;
+use super::site::{Proposal, Site};
+use crate::analysis::estimates::cost_of;
+use crate::analysis::{Reason, require};
+use crate::grouping::{Call, Spec, argument_of};
+use crate::node::path::Offers;
+use crate::pg::walk::{any_node, each_node};
+use crate::pg::{List, Pg, Tree, compat, sys};
+
+/// Each aggregate is compared with those before it, and holds columns of its own.
+const MAX_CALLS: usize = 256;
+
+pub fn offer_paths<'a>(site: Site<'a>, offers: &mut Offers<'a>) {
+    let query = site.root.parse();
+    let kind = if query.groupClause().is_empty() && query.groupingSets().is_empty() { "aggregate" } else { "GROUP BY" };
+    site.offer((AGGREGATE, kind), || propose(site), offers);
+}
+
+fn propose(site: Site) -> Result<Proposal, Reason> {
+    let (root, query, target) = (site.root, site.root.parse(), site.relation.reltarget());
+    let having = List::of(query.havingQual());
+    let outputs = [target.exprs().tree(), having.tree()];
+    let asks_for_set = outputs.into_iter().any(|tree| any_node(tree, |node| node.tag() == NodeTag::T_GroupingFunc));
+    require(query.groupingSets().is_empty() && !asks_for_set, Reason::GroupingSets)?;
+    let mut uses: Vec<Pg<Aggref>> = Vec::new();
+    outputs.into_iter().for_each(|tree| each_node(tree, |node| uses.extend(node.cast::<Aggref>())));
+    let mut aggregates: Vec<Pg<Aggref>> = Vec::new();
+    for call in uses {
+        if !aggregates.iter().any(|known| sys::equal(known.node(), call.node())) {
+            aggregates.push(call);
+        }
+        require(aggregates.len() <= MAX_CALLS, Reason::TooManyAggregates)?;
+    }
+    let calls = aggregates.iter().map(|&call| Call::of(call)).collect::<Option<_>>().ok_or(Reason::OtherAggregate)?;
+    let keys = site.keys(compat::group_clauses(root))?;
+    // Stock tests the cheaper conditions first: `sum(a) / sum(b) > 1 AND sum(b) <> 0` does not divide by zero.
+    let mut filter =
+        Vec::from_iter(having.iter().map(|clause| (cost_of(root, List::from_iter([clause])).per_tuple, clause)));
+    filter.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let arguments: List<Node> = aggregates.iter().map(|&call| argument_of(call)).collect();
+    Ok(Proposal {
+        spec: Spec { keys, calls, is_plain: query.groupClause().is_empty(), ..Spec::default() },
+        target,
+        exprs: vec![arguments, aggregates.into_iter().map(Pg::node).collect()],
+        filter: filter.into_iter().map(|(_, clause)| clause).collect(),
+        is_parallel_safe: true,
+    })
+}

@@ -1,0 +1,170 @@
+//! What GROUP BY and DISTINCT have in common: when stock's plan stays, and which input our node gets.
+//!
+//! Stock's plan stays if it is cheap; if it runs for each row of another; if it returns its first groups at once and no
+//! more may be wanted; if it would not have met a group that can raise an error; and if it does not group in one place.
+
+use std::ffi::CStr;
+
+use pgrx::pg_sys::{Node, NodeTag, Path, PathTarget, PlannerInfo, RelOptInfo, SortGroupClause};
+
+use crate::analysis::effects::has_side_effects;
+use crate::analysis::estimates::distinct_values;
+use crate::analysis::hazards::{self, Hazards, hides_field_names, row_bound_may_change};
+use crate::analysis::{Reason, journal, require, require_on, traps, tree};
+use crate::grouping::{Candidate, Key, Spec, is_worth_a_node};
+use crate::node::path::{Offers, Template};
+use crate::pg::compat::disabled_nodes;
+use crate::pg::{List, Pg, Tree, settings, sys};
+
+/// A path starts at once if less than this share of its cost comes before its first row.
+const PROMPT_START: f64 = 0.5;
+
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    pub root: Pg<'a, PlannerInfo>,
+    pub input: Pg<'a, RelOptInfo>,
+    pub relation: Pg<'a, RelOptInfo>,
+}
+
+/// What the node is to compute.
+pub struct Proposal<'a> {
+    pub spec: Spec,
+    pub target: Pg<'a, PathTarget>,
+    /// As a candidate's template has them.
+    pub exprs: Vec<List<'a, Node>>,
+    pub filter: List<'a, Node>,
+    pub is_parallel_safe: bool,
+}
+
+impl<'a> Site<'a> {
+    /// Every path of the input has these columns.
+    pub fn columns(self) -> Pg<'a, PathTarget> {
+        self.input.pathlist().first().expect("a planned input").pathtarget()
+    }
+
+    /// The position among the input's columns of the expression that a clause names, and that expression.
+    pub fn column_of(self, clause: Pg<'a, SortGroupClause>) -> Result<(usize, Pg<'a, Node>), Reason> {
+        let expr = sys::get_sortgroupclause_expr(clause, self.root.processed_tlist());
+        let position = self.columns().exprs().iter().position(|column| sys::equal(column, expr));
+        Ok((position.ok_or(Reason::Complex)?, expr))
+    }
+
+    pub fn keys(self, clauses: List<'a, SortGroupClause>) -> Result<Vec<Key>, Reason> {
+        let key = |clause| {
+            let (column, expr) = self.column_of(clause)?;
+            Ok(Key { column, equality: Key::equality_of(clause, expr).ok_or(Reason::NoGroupKey)? })
+        };
+        clauses.iter().map(key).collect()
+    }
+
+    pub fn offer(
+        self,
+        (name, kind): (&'static CStr, &str),
+        propose: impl FnOnce() -> Result<Proposal<'a>, Reason>,
+        offers: &mut Offers<'a>,
+    ) {
+        let Some(cheapest) = self.relation.pathlist().first() else { return };
+        let stock_cost = cheapest.total_cost();
+        // The proposal gives the more telling reason, but takes time.
+        let costs = require_on(&settings::ENABLE_AGGREGATE)
+            .and(require(is_worth_a_node(cheapest) || journal::is_kept(), Reason::Small))
+            .and_then(|()| propose())
+            .and_then(|proposal| self.try_offer(name, proposal, offers));
+        journal::note_grouping(self.root, self.relation, (name, kind), stock_cost, costs);
+    }
+
+    fn try_offer(
+        self,
+        name: &'static CStr,
+        proposal: Proposal<'a>,
+        offers: &mut Offers<'a>,
+    ) -> Result<[f64; 2], Reason> {
+        let Self { root, input, relation } = self;
+        let Proposal { spec, target, exprs, filter, is_parallel_safe } = proposal;
+        let may_stop = hazards::groups_may_go_unread(root);
+        let stock = self.stock_path(may_stop);
+        require(is_worth_a_node(relation.pathlist().first().expect("a path")), Reason::Small)?;
+        require(!hazards::is_correlated(root) || settings::is_forced(), Reason::Correlated)?;
+        let stock_input = self.input_of(stock).ok_or(Reason::GroupedElsewhere)?;
+        let (hazards, outputs) = (Hazards::of(root), [target.exprs().tree(), filter.tree()]);
+        let is_volatile = outputs.into_iter().chain([self.columns().exprs().tree()]).any(has_side_effects);
+        require(!hazards.has_side_effects && !is_volatile, Reason::SideEffects)?;
+        require(!hides_field_names(root, self.columns().exprs()), Reason::RecordField)?;
+        require(!tree::is_too_deep(root, &[stock_input]), Reason::TooDeep)?;
+
+        // A sorted plan computes only the groups that are read. A join above may stop reading too.
+        let is_lazy = self.is_in_wanted_order(stock);
+        let is_prompt = stock.startup_cost() < PROMPT_START * stock.total_cost();
+        let has_trap = || outputs.into_iter().any(traps::is_in) || (is_prompt && hazards.has_trap);
+        let may_be_cut = may_stop || root.parent_root().is_some();
+        require(!(may_be_cut && is_lazy && has_trap()), Reason::CouldFail)?;
+        require(!(may_stop && is_prompt && !spec.is_plain), Reason::FirstGroups)?;
+
+        let keys = List::from_iter(spec.keys.iter().filter_map(|key| self.columns().exprs().get(key.column)));
+        let cheapest_input = input.cheapest_total_path().expect("a planned input");
+        let candidate = Candidate {
+            root,
+            groups: distinct_values(root, keys, cheapest_input.rows()),
+            template: Template {
+                name,
+                relation,
+                target,
+                is_parallel_safe: is_parallel_safe && relation.consider_parallel() && !row_bound_may_change(root),
+                can_project: false,
+                exprs,
+                filter,
+                restrictions: List::NIL,
+            },
+            spec,
+            stock,
+        };
+        let child = |is_partial: bool| match is_partial {
+            // The order of the joins decides which rows a trap sees.
+            _ if hazards.has_trap && input.reloptkind() != pgrx::pg_sys::RelOptKind::RELOPT_BASEREL => {
+                Some(stock_input).filter(|path| (path.parallel_workers() > 0) == is_partial)
+            }
+            true => input.partial_pathlist().first(),
+            false => Some(cheapest_input),
+        };
+        Ok(candidate.offer(child, |path| path, offers))
+    }
+
+    /// Whether the path gives its rows in an order that spares the statement's own sort some work, or no order is asked for.
+    fn is_in_wanted_order(self, path: Pg<Path>) -> bool {
+        path.pathkeys().first().is_some_and(|own| self.root.sort_pathkeys().first().is_none_or(|wanted| wanted == own))
+    }
+
+    /// The path that stock is going to choose, as far as that can be told here.
+    fn stock_path(self, may_stop: bool) -> Pg<'a, Path> {
+        let cost = |path: &Pg<Path>| {
+            let share = match self.root.tuple_fraction() {
+                fraction if fraction <= 0.0 || !may_stop || !self.is_in_wanted_order(*path) => 1.0,
+                fraction if fraction < 1.0 => fraction,
+                rows => (rows / path.rows()).min(1.0),
+            };
+            path.startup_cost() + share * (path.total_cost() - path.startup_cost())
+        };
+        self.relation
+            .pathlist()
+            .iter()
+            .min_by(|a, b| disabled_nodes(*a).cmp(&disabled_nodes(*b)).then(cost(a).total_cmp(&cost(b))))
+            .expect("a path")
+    }
+
+    /// The input's path below one of stock's. `None` if that is no plain grouping: one for each partition, one on a foreign
+    /// server, or an index lookup for a min or max.
+    fn input_of(self, stock: Pg<'a, Path>) -> Option<Pg<'a, Path>> {
+        use NodeTag::*;
+        let mut path = stock;
+        loop {
+            let is_step = matches!(path.tag(), T_SortPath | T_IncrementalSortPath | T_GatherPath | T_GatherMergePath);
+            if path.parent() == self.input && !is_step {
+                return Some(path);
+            }
+            if path.tag() == T_AppendPath || path.tag() == T_CustomPath {
+                return None;
+            }
+            path = <[_; 1]>::try_from(tree::children_of_path(path)).ok()?[0];
+        }
+    }
+}
