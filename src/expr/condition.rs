@@ -28,6 +28,11 @@ impl<'e> Conditions<'e> {
         self.clauses.is_empty()
     }
 
+    /// Whether they are all the clauses.
+    pub fn is_complete(&self) -> bool {
+        self.is_complete
+    }
+
     /// Whether the rest of the qual, or PostgreSQL's evaluation of an unsure row, could raise an error.
     pub fn can_raise(&self) -> bool {
         !self.is_complete || self.program.can_raise()

@@ -4,6 +4,7 @@
 //! header, in the long form a 16-bit weight, and then digits in base 10,000.
 
 use std::cmp::Ordering;
+use std::hint::select_unpredictable;
 
 use winnow_engine::rows::{Column, Decimal, POWERS_OF_TEN, copy_bytes};
 
@@ -120,25 +121,42 @@ pub fn from_key(key: &[u8], scale: u16, stored: &mut Vec<u8>) {
     stored.extend_from_slice(digits);
 }
 
-/// `None` for NaN, the infinities, and a value with too many digits.
+/// Four digits make an integer, of which the value's own is a multiple by ten to one of these powers.
+const SHORT_EXPONENTS: std::ops::RangeInclusive<i32> = -16..=2;
+
+/// For each of those, a shift and a factor. A division that leaves nothing over is a product with an inverse.
+const RESCALINGS: [(u32, u64); 19] = {
+    const INVERSE_OF_FIVE: u64 = 0xCCCC_CCCC_CCCC_CCCD;
+    let (mut all, mut index) = ([(0, 0); 19], 0);
+    while index < all.len() {
+        all[index] = match index as i32 + *SHORT_EXPONENTS.start() {
+            exponent @ 0.. => (0, 10u64.pow(exponent as u32)),
+            exponent => (-exponent as u32, INVERSE_OF_FIVE.wrapping_pow(-exponent as u32)),
+        };
+        index += 1;
+    }
+    all
+};
+
+/// `None` for NaN, the infinities, and a value with too many digits. It does not branch on how many a short one has.
 #[inline(always)]
 pub fn decimal(stored: &[u8]) -> Option<Decimal> {
-    /// For a last digit of which so many places lie past the scale: what the digits before it are multiplied by, and
-    /// what divides it when multiplied by this and shifted.
-    const LAST_DIGIT: [(u64, u64); 4] = [(10_000, 1 << 32), (1000, 429_496_730), (100, 42_949_673), (10, 4_294_968)];
-    let (&header, digits) = stored.split_first_chunk()?;
-    let (header, digits) = (u16::from_ne_bytes(header), digits.as_chunks::<2>().0);
-    let digit = |bytes: &[u8; 2]| u64::from(u16::from_ne_bytes(*bytes));
+    let words = stored.as_chunks::<2>().0;
+    let header = u16::from_ne_bytes(*words.first()?);
     let scale = u32::from((header >> SHORT_WEIGHT_BITS) % (1 << SHORT_SCALE_BITS));
-    let exponent = 4 * (i32::from(short_weight(header)) + 1 - digits.len() as i32) + scale as i32;
-    if header & FORM_MASK != SHORT || digits.len() > 4 || !(-3..=18).contains(&exponent) {
+    let exponent = 4 * (i32::from(short_weight(header)) - 3) + scale as i32;
+    if header & FORM_MASK != SHORT || words.len() > 5 || scale > 38 || !SHORT_EXPONENTS.contains(&exponent) {
         return long_decimal(stored);
     }
-    let (last, before) = digits.split_last().map_or((0, &[][..]), |(last, before)| (digit(last), before));
-    let (factor, divisor) = LAST_DIGIT[(-exponent).max(0) as usize];
-    let size = before.iter().fold(0, |size, next| size * 10_000 + digit(next)) * factor + ((last * divisor) >> 32);
-    let power = POWERS_OF_TEN[exponent.max(0) as usize] as i64;
-    Decimal::new(i128::from(size as i64) * i128::from(if header & SHORT_NEGATIVE != 0 { -power } else { power }), scale)
+    let digit = |index: usize| {
+        let place = select_unpredictable(index < words.len(), words.as_ptr().wrapping_add(index), &[0; 2]);
+        // SAFETY: it is one of the words, or the zero.
+        u64::from(u16::from_ne_bytes(unsafe { *place }))
+    };
+    let (shift, factor) = RESCALINGS[(exponent - SHORT_EXPONENTS.start()) as usize];
+    let all = (digit(1) * 10_000 + digit(2)) * 100_000_000 + digit(3) * 10_000 + digit(4);
+    let size = (all >> shift).wrapping_mul(factor) as i64;
+    Some(Decimal::of_word(select_unpredictable(header & SHORT_NEGATIVE != 0, -size, size), scale))
 }
 
 #[inline(never)]

@@ -135,7 +135,7 @@ impl<'e> Projection<'e> {
     pub fn free_buffers(&mut self) {
         self.program.free_buffers();
         self.arena = Arena::default();
-        self.outputs.iter_mut().for_each(|output| (output.column, output.decimals) = Default::default());
+        self.outputs.iter_mut().for_each(|output| (output.column, output.decimals, output.open) = Default::default());
     }
 
     /// Computes the first rows, and returns how many: all, unless their values come to more than `max_bytes`.
@@ -223,25 +223,28 @@ impl Output<'_> {
     /// The program must have run on these columns.
     unsafe fn export(&mut self, program: &Program, columns: Columns, len: usize, arena: &mut Arena) {
         let Self { column, decimals, open, kind, .. } = self;
-        if column.words.len() < len {
+        let is_new = column.words.len() < len;
+        if is_new {
             *column = Column::new(len.next_power_of_two());
         }
-        open.clear();
         if self.form == Form::Decimals {
-            (column.has_nulls, _) = (true, column.nulls.fill(true));
-            column.words.fill(0);
-            column.lens.fill(0);
-            decimals.clear();
+            // Only an open row gets a value in the column.
+            (0..if is_new { column.words.len() } else { open.len() }).for_each(|row| column.set_null(row));
             decimals.resize(len, Decimal::NONE);
         } else {
             column.clear_nulls();
         }
+        open.clear();
         let Some(view) = self.operand.map(|operand| program.view(operand, columns, len)) else {
+            decimals.fill(Decimal::NONE);
             return open.resize(len, true);
         };
         let any = view.flags.iter().fold(0, |any, flags| any | flags);
         if any & UNSURE != 0 {
             open.extend(view.flags.iter().map(|flags| flags & UNSURE != 0));
+        }
+        if self.form == Form::Decimals && any == 0 {
+            return decimals.copy_from_slice(view.decimals);
         }
         if self.form == Form::Decimals {
             let rows = decimals.iter_mut().zip(view.decimals.iter().zip(view.flags));

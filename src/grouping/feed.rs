@@ -217,10 +217,12 @@ fn convert(conversion: Conversion, from: &Column, columns: &mut [Column], len: u
 fn convert_numerics(conversion: Conversion, decimals: &[Decimal], rest: &Column, columns: &mut [Column], len: usize) {
     if conversion == Conversion::Presence {
         let rows = columns[0].words[..len].iter_mut().zip(decimals.iter().zip(&rest.nulls));
-        return rows.for_each(|(to, (&decimal, &is_null))| *to = u64::from((decimal != Decimal::NONE) | !is_null));
+        return rows.for_each(|(to, (&decimal, &is_null))| *to = u64::from(decimal.is_some() | !is_null));
     }
     let [low, high, to_rest, ..] = columns else { unreachable!("a sum of numerics has three columns") };
     let rows = low.words[..len].iter_mut().zip(&mut high.words).zip(decimals);
     rows.for_each(|((low, high), decimal)| [*low, *high] = decimal.words());
-    copy(rest, to_rest, len);
+    if rest.has_values(len) || to_rest.has_values(len) {
+        copy(rest, to_rest, len);
+    }
 }

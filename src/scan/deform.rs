@@ -21,6 +21,8 @@ struct Attribute {
     targets: Vec<usize>,
     /// Its value in tuples that were written before it was added.
     missing: Option<pg_sys::Datum>,
+    /// How many from this one on are unwanted, have its length, and need no padding between them.
+    alike: usize,
 }
 
 pub struct Deformer {
@@ -28,6 +30,8 @@ pub struct Deformer {
     attributes: Vec<Attribute>,
     /// For each tuple, the address after the last attribute that was passed.
     cursors: Vec<usize>,
+    /// For each tuple, which of the current 64 attributes have a value.
+    masks: Vec<u64>,
 }
 
 impl Deformer {
@@ -48,14 +52,37 @@ impl Deformer {
                 },
                 targets: wanted.iter().filter(|&&(wanted, _)| wanted == index).map(|&(_, target)| target).collect(),
                 missing: (!is_null).then_some(missing),
+                alike: 0,
             }
         });
-        Self { attributes: attributes.collect(), cursors: Vec::new() }
+        let (mut attributes, mut next) = (Vec::from_iter(attributes), (0, 0, 0));
+        for Attribute { kind: Type { len, .. }, alignment, targets, alike, .. } in attributes.iter_mut().rev() {
+            if targets.is_empty() && *len > 0 && (*len as usize).is_multiple_of(*alignment) {
+                *alike = 1 + if (next.0, next.1) == (*len, *alignment) { next.2 } else { 0 };
+            }
+            next = (*len, *alignment, *alike);
+        }
+        Self { attributes, cursors: Vec::new(), masks: Vec::new() }
     }
 
     /// Whether it must pass a value of varying length.
     pub fn is_slow(&self) -> bool {
         self.attributes.iter().any(|attribute| attribute.kind.len < 0)
+    }
+
+    /// As `deform`, in place of what the columns held. They grow as needed.
+    ///
+    /// # Safety
+    /// As for `deform`.
+    pub unsafe fn deform_anew(&mut self, tuples: &[Tuple], columns: &mut [Column]) {
+        for column in columns.iter_mut() {
+            if column.words.len() < tuples.len() {
+                *column = Column::new(tuples.len().next_power_of_two());
+            }
+            column.clear_nulls();
+        }
+        // SAFETY: the caller vouches for it.
+        unsafe { self.deform(tuples, columns, 0) }
     }
 
     /// Writes the wanted attributes to the columns from row `at` on, where no NULL may be set yet.
@@ -96,16 +123,52 @@ impl Deformer {
             }
             self.cursors.clear();
             self.cursors.extend(tuples.iter().map(|&tuple| data(tuple) + offset));
-            for (index, attribute) in self.attributes.iter().enumerate().skip(done) {
-                if is_complete(index) {
-                    attribute.walk_all(&mut self.cursors, columns, at);
-                } else if index < fewest && attribute.kind.by_value && attribute.targets.len() <= 1 {
-                    attribute.walk_words(index, tuples, &mut self.cursors, columns, at);
-                } else {
-                    attribute.walk_each(index, tuples, &mut self.cursors, columns, at);
+            let (Self { attributes, cursors, masks }, mut masked) = (self, 0);
+            while let Some(attribute) = attributes.get(done) {
+                let (index, bit) = (done, done % 64);
+                let end = fewest.min(attributes.len()).min(index - bit + 64);
+                let run = attribute.alike.min(end.saturating_sub(index));
+                done += run.max(1);
+                if (index..done).all(is_complete) {
+                    match run {
+                        0 => attribute.walk_all(cursors, columns, at),
+                        _ => attribute.skip(cursors, std::iter::repeat(run)),
+                    }
+                    continue;
+                }
+                if index >= fewest || attribute.targets.len() > 1 || attribute.kind.len < -1 {
+                    attribute.walk_each(index, tuples, cursors, columns, at);
+                    continue;
+                }
+                if masked < end {
+                    load_masks(masks, tuples, index / 8..end.div_ceil(8));
+                    masked = end;
+                }
+                let has_value = masks.iter().map(|mask| mask >> bit & 1 == 1);
+                match run {
+                    0 if attribute.kind.by_value => attribute.walk_words(has_value, cursors, columns, at),
+                    0 => attribute.walk_references(has_value, cursors, columns, at),
+                    1 => attribute.skip(cursors, has_value.map(usize::from)),
+                    _ => {
+                        attribute.skip(cursors, masks.iter().map(|mask| (mask >> bit << (64 - run)).count_ones() as _))
+                    }
                 }
             }
         }
+    }
+}
+
+/// Puts these bytes of each NULL bitmap in a word, where they would be in their group of eight.
+///
+/// # Safety
+/// The tuples must be readable, and have an attribute in each of the bytes.
+unsafe fn load_masks(masks: &mut Vec<u64>, tuples: &[Tuple], bytes: std::ops::Range<usize>) {
+    masks.clear();
+    masks.resize(tuples.len(), 0);
+    for byte in bytes {
+        // SAFETY: the caller vouches for it.
+        let bits = tuples.iter().map(|&tuple| u64::from(unsafe { presence(tuple, byte) }) << (byte % 8 * 8));
+        masks.iter_mut().zip(bits).for_each(|(mask, bits)| *mask |= bits);
     }
 }
 
@@ -281,23 +344,66 @@ impl Attribute {
         }
     }
 
+    /// Passes so many values of this length.
+    #[inline(always)]
+    fn skip(&self, cursors: &mut [usize], counts: impl Iterator<Item = usize>) {
+        let (mask, len) = (self.alignment - 1, self.kind.len as usize);
+        for (cursor, count) in cursors.iter_mut().zip(counts) {
+            *cursor = select_unpredictable(count > 0, ((*cursor + mask) & !mask) + count * len, *cursor);
+        }
+    }
+
+    /// Passes an attribute that may be NULL, and is a varlena or has a fixed length. It has at most one target.
+    ///
+    /// # Safety
+    /// A value of this attribute must follow each cursor for which `has_value` says so.
+    #[inline(always)]
+    unsafe fn walk_references(
+        &self,
+        has_value: impl Iterator<Item = bool>,
+        cursors: &mut [usize],
+        columns: &mut [Column],
+        at: usize,
+    ) {
+        const EMPTY: &u32 = &(if cfg!(target_endian = "little") { 0x03 } else { 0x81 << 24 });
+        let count = cursors.len();
+        let values = has_value.zip(cursors).map(|(is_present, cursor)| {
+            let mut next = select_unpredictable(is_present, *cursor, std::ptr::from_ref(EMPTY) as usize);
+            // SAFETY: a value follows, or else an empty varlena.
+            let (address, size) = unsafe {
+                if self.kind.len == -1 {
+                    self.pass_varlena(&mut next)
+                } else {
+                    let address = self.locate(next);
+                    next = address + self.kind.len as usize;
+                    (address as u64, self.kind.len as u32)
+                }
+            };
+            *cursor = select_unpredictable(is_present, next, *cursor);
+            (select_unpredictable(is_present, address, 0), select_unpredictable(is_present, size, 0), !is_present)
+        });
+        let Some(&target) = self.targets.first() else { return values.for_each(drop) };
+        let Column { words, lens, nulls, has_nulls, .. } = &mut columns[target];
+        let rows = words[at..].iter_mut().zip(&mut lens[at..]).zip(&mut nulls[at..]).zip(values);
+        rows.for_each(|(((word, len), null), value)| (*word, *len, *null) = value);
+        *has_nulls |= nulls[at..at + count].contains(&true);
+    }
+
     /// Passes an attribute that is passed by value and may be NULL, with no branch on that. It has at most one target.
     ///
     /// # Safety
-    /// Each cursor must be after the attribute before in its tuple, and no tuple be older than the attribute.
+    /// As for `walk_references`.
+    #[inline(always)]
     unsafe fn walk_words(
         &self,
-        index: usize,
-        tuples: &[Tuple],
+        has_value: impl Iterator<Item = bool>,
         cursors: &mut [usize],
         columns: &mut [Column],
         at: usize,
     ) {
         const ZERO: &u64 = &0;
-        let (mask, len) = (self.alignment - 1, self.kind.len as usize);
-        let values = tuples.iter().zip(cursors).map(|(&tuple, cursor)| {
-            // SAFETY: the caller vouches that the tuple has the attribute.
-            let is_present = unsafe { presence(tuple, index / 8) } >> (index % 8) & 1 == 1;
+        let (mask, len, count) = (self.alignment - 1, self.kind.len as usize, cursors.len());
+        let values = has_value.zip(cursors).map(|(is_present, cursor)| {
             let address = (*cursor + mask) & !mask;
             *cursor = select_unpredictable(is_present, address + len, *cursor);
             (select_unpredictable(is_present, address, std::ptr::from_ref(ZERO) as usize), !is_present)
@@ -314,7 +420,7 @@ impl Attribute {
                 _ => rows.for_each(|((word, null), value)| (*word, *null) = (*(value.0 as *const u64), value.1)),
             }
         }
-        *has_nulls |= nulls[at..at + tuples.len()].contains(&true);
+        *has_nulls |= nulls[at..at + count].contains(&true);
     }
 
     /// Passes an attribute that may be NULL or missing.

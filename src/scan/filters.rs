@@ -72,16 +72,10 @@ impl EarlyColumns {
     /// # Safety
     /// The tuples must be the relation's, and pinned. The test must be that of a filter on these targets.
     pub unsafe fn test(&mut self, test: &mut dyn Test, tuples: &[Tuple], needed: &mut Vec<bool>) {
-        for column in &mut self.values {
-            if column.words.len() < tuples.len() {
-                *column = Column::new(tuples.len().next_power_of_two());
-            }
-            column.clear_nulls();
-        }
         needed.resize(tuples.len(), true);
         // SAFETY: the caller vouches for it.
         unsafe {
-            self.deformer.deform(tuples, &mut self.values, 0);
+            self.deformer.deform_anew(tuples, &mut self.values);
             test.apply(&mut self.values, needed);
         }
         let shift = u32::from(self.tested > MEMORY_ROWS);

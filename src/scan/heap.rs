@@ -6,14 +6,13 @@
 //! those, and set the scan's position to the last, so the next call turns the page.
 
 use pgrx::pg_sys::{self, Const, HeapScanDescData, ItemPointerData, Node, Param, SeqScanState, Var};
-use winnow_engine::rows::{Column, prefetch};
+use winnow_engine::rows::prefetch;
 
 use super::deform::{Deformer, Tuple};
 use super::filters::EarlyColumns;
+use super::stages::{self, Stage};
 use super::{BatchSource, Sink, Wanted};
 use crate::analysis::failure::can_fail;
-use crate::analysis::renaming::position_of;
-use crate::expr::condition::Conditions;
 use crate::pg::error::{check_interrupts, guard};
 use crate::pg::executor::{count_filtered, passes, reset};
 use crate::pg::walk::any_node;
@@ -39,10 +38,9 @@ pub struct HeapReader<'e> {
     wanted: Vec<Wanted>,
     deformer: Deformer,
     specials: Vec<(Wanted, Special)>,
-    /// The leading conditions of the scan's qual, and the columns that they read.
-    conditions: Conditions<'e>,
-    condition_deformer: Deformer,
-    condition_columns: Vec<Column>,
+    stages: Vec<Stage<'e>>,
+    /// Whether reading a page could raise an error that depends on its rows.
+    pub can_fail: bool,
     /// The current page, its tuples that passed, their line numbers, and how many have been read.
     page: *const u8,
     tuples: Vec<Tuple>,
@@ -90,26 +88,19 @@ impl<'e> HeapReader<'e> {
             }
         }
 
-        let mut tested = Vec::new();
-        let mut column_of = |var: Pg<Var>| {
-            let index = position_of(var)?;
-            Some(tested.iter().position(|&(known, _)| known == index).unwrap_or_else(|| {
-                tested.push((index, tested.len()));
-                tested.len() - 1
-            }))
-        };
-        let conditions = Conditions::new(estate, plan.qual(), &mut column_of);
-        let [deformer, condition_deformer] = [&attributes, &tested].map(|read| Deformer::new(relation.rd_att(), read));
+        let stages = stages::split(estate, relation.rd_att(), plan.qual());
+        let can_raise = stages.iter().any(|stage| stage.conditions.can_raise());
+        let deformer = Deformer::new(relation.rd_att(), &attributes);
 
         // Stock evaluates the qual on every row, so a runtime filter may go first only if neither the qual
         // nor an InitPlan that it reads could raise an error.
         let is_computed = |node: Pg<Node>| {
             node.cast::<Param>().is_some_and(|param| param.paramkind() == pg_sys::ParamKind::PARAM_EXEC)
         };
-        let precedes_quals = if conditions.can_raise() {
+        let precedes_quals = if can_raise {
             !can_fail(plan.qual()) && !any_node(plan.qual(), is_computed)
         } else {
-            condition_deformer.is_slow()
+            stages.first().is_some_and(|stage| stage.deformer.is_slow())
         };
         let references = wanted.iter().filter(|column| !column.kind.by_value).count();
         Some(Self {
@@ -123,9 +114,8 @@ impl<'e> HeapReader<'e> {
             copies: Vec::new(),
             deformer,
             specials,
-            conditions,
-            condition_deformer,
-            condition_columns: tested.iter().map(|_| Column::new(MAX_TUPLES)).collect(),
+            stages,
+            can_fail: can_raise,
             page: std::ptr::null(),
             tuples: Vec::with_capacity(MAX_TUPLES),
             lines: Vec::with_capacity(MAX_TUPLES),
@@ -133,11 +123,6 @@ impl<'e> HeapReader<'e> {
             passed: Vec::with_capacity(MAX_TUPLES),
             ctids: Vec::with_capacity(MAX_TUPLES),
         })
-    }
-
-    /// Whether reading a page could raise an error that depends on its rows.
-    pub fn can_fail(&self) -> bool {
-        self.conditions.can_raise()
     }
 
     /// Where one copy of the tuples is cheaper than one of each value, makes it and returns its distance from them.
@@ -288,34 +273,33 @@ impl<'e> HeapReader<'e> {
     /// The scan must still be on the page that `turn_page` found.
     unsafe fn apply_quals(&mut self) {
         let offered = self.tuples.len();
-        if self.scan.qual().is_none() {
-            return;
-        }
-        self.condition_columns.iter_mut().for_each(Column::clear_nulls);
-        self.passed.clear();
-        self.passed.resize(offered, true);
-        // SAFETY: the columns were numbered for these conditions, and point into the pinned page.
-        unsafe {
-            self.condition_deformer.deform(&self.tuples, &mut self.condition_columns, 0);
-            if !self.conditions.apply(&|index| &self.condition_columns[index], &mut self.passed) {
-                self.evaluate_qual();
+        for index in 0..self.stages.len() {
+            // SAFETY: the tuples are on the pinned page.
+            let is_settled = unsafe { self.stages[index].apply(&self.tuples, &mut self.passed) };
+            if !is_settled {
+                // SAFETY: the caller vouches for it.
+                unsafe { self.evaluate_qual(index) };
+            }
+            self.keep_passed();
+            if !is_settled || self.tuples.is_empty() {
+                break;
             }
         }
-        self.keep_passed();
         count_filtered(**self.scan, offered - self.tuples.len());
     }
 
-    /// Notes in `passed` what `ExecQual` says of each tuple that the conditions have left open.
+    /// Notes in `passed` what `ExecQual` says of each tuple that the stages up to this one have left open.
     ///
     /// # Safety
     /// The scan must still be on the page that `turn_page` found.
-    unsafe fn evaluate_qual(&mut self) {
+    unsafe fn evaluate_qual(&mut self, stage: usize) {
+        let last = self.stages.get(stage).filter(|_| stage + 1 == self.stages.len());
         let (descriptor, context, slot) = (self.descriptor(), self.scan.ps_ExprContext(), self.scan.ss_ScanTupleSlot());
         let qual = self.scan.qual().expect("the scan has a qual");
         // SAFETY: the scan's own tuple is pointed at another on its page, as its next call would do.
         guard(|guard| unsafe {
             for (row, (&tuple, &line)) in self.tuples.iter().zip(&self.lines).enumerate() {
-                if !self.passed[row] || !self.conditions.is_open(row) {
+                if !self.passed[row] || last.is_some_and(|stage| !stage.conditions.is_open(row)) {
                     continue;
                 }
                 let current = &raw mut (*descriptor).rs_ctup;
@@ -331,6 +315,9 @@ impl<'e> HeapReader<'e> {
     }
 
     fn keep_passed(&mut self) {
+        if self.passed.iter().fold(true, |all, &passed| all & passed) {
+            return;
+        }
         let mut kept = 0;
         for (index, &passed) in self.passed.iter().enumerate() {
             (self.tuples[kept], self.lines[kept]) = (self.tuples[index], self.lines[index]);
@@ -360,7 +347,7 @@ unsafe impl BatchSource for HeapReader<'_> {
                         if copy.is_some() { sink.admit(&self.wanted, count) } else { sink.accept(&self.wanted, count) };
                 } else if sink.is_eager && sink.batch.len > 0 {
                     break;
-                } else if self.turn_page(self.can_fail() && sink.limit == 1) {
+                } else if self.turn_page(self.can_fail && sink.limit == 1) {
                     self.apply_runtime_filters(sink, true);
                     self.apply_quals();
                     self.apply_runtime_filters(sink, false);

@@ -7,6 +7,7 @@ pub mod filters;
 mod heap;
 mod rows;
 mod sink;
+mod stages;
 
 use pgrx::pg_sys::{AppendState, CustomScanState, Node, PlanState, SeqScanState, SubqueryScanState, Var};
 
@@ -99,7 +100,7 @@ unsafe fn open_columns<'e>(
         }
         if let Some(scan) = child.cast().filter(|_| settings::ENABLE_PAGE_READER.get()) {
             let heap = HeapReader::new(scan, outputs, wanted)?;
-            return (access.read_ahead != ReadAhead::Never || !heap.can_fail()).then(|| Box::new(heap) as Source);
+            return (access.read_ahead != ReadAhead::Never || !heap.can_fail).then(|| Box::new(heap) as Source);
         }
         unfiltered_child(child.plan())?;
         let below = child.cast::<SubqueryScanState>().map(|scan| scan.subplan()).or(child.lefttree())?;

@@ -2,6 +2,7 @@
 //!
 //! During each call, the loop's outer child is a stand-in that returns one slice of the backlog. At the slice's end the
 //! loop reports its own end, and waits for a new outer row, so it can be called again for the next slice.
+//! The first slices can also come straight from the real child, which spares a first page the backlog's work.
 
 use std::ops::Range;
 
@@ -25,19 +26,26 @@ struct Feeder<'e> {
     slot: Pg<'e, TupleTableSlot>,
     /// The outer side's columns that anything reads. The others are NULL.
     columns: Vec<usize>,
-    /// Valid during a call of the loop.
+    /// Valid during a call of the loop. It is null if the rows come from `outer`.
     batch: *const Batch,
     rows: Range<usize>,
+    outer: Pg<'e, PlanState>,
+    outer_has_ended: bool,
 }
 
 /// # Safety
 /// Only the loop may call it, during [`StockLoop::read`].
 unsafe extern "C-unwind" fn next_outer_row(feeder: *mut PlanState) -> *mut TupleTableSlot {
-    // SAFETY: the node is a `Feeder`, whose batch has these columns and rows. Nothing here can fail.
+    // SAFETY: the node is a `Feeder`, whose batch has these columns and rows. An error may jump over this frame.
     unsafe {
         let feeder = &mut *feeder.cast::<Feeder>();
         let Some(row) = feeder.rows.next() else { return std::ptr::null_mut() };
-        let batch = &*feeder.batch;
+        let Some(batch) = feeder.batch.as_ref() else {
+            let slot = (*feeder.outer.raw()).ExecProcNode.expect("an initialised node")(feeder.outer.raw());
+            feeder.outer_has_ended = slot.is_null() || (*slot).tts_flags & pg_sys::TTS_FLAG_EMPTY as u16 != 0;
+            feeder.rows.start -= usize::from(feeder.outer_has_ended);
+            return slot;
+        };
         for &position in &feeder.columns {
             let column = batch.columns.get_unchecked(position);
             set_value(feeder.slot, position, *column.words.get_unchecked(row), *column.nulls.get_unchecked(row));
@@ -91,7 +99,15 @@ impl<'e> StockLoop<'e> {
                     &wanted,
                     Access { read_ahead: ReadAhead::Freely, is_drained: false, open_own },
                 ),
-                feeder: Box::new(Feeder { base, slot, columns, batch: std::ptr::null(), rows: 0..0 }),
+                feeder: Box::new(Feeder {
+                    base,
+                    slot,
+                    columns,
+                    batch: std::ptr::null(),
+                    rows: 0..0,
+                    outer,
+                    outer_has_ended: false,
+                }),
                 slice: None,
                 batch: Batch::new(wanted.len(), 0..wanted.len(), MAX_ROWS),
                 arena: Arena::default(),
@@ -114,16 +130,22 @@ impl<'e> StockLoop<'e> {
 
     /// The caller rescans the loop.
     pub fn forget_slice(&mut self) {
-        self.slice = None;
+        (self.slice, self.feeder.outer_has_ended) = (None, false);
+    }
+
+    /// Whether a slice that came straight from the outer side has met its end.
+    pub fn has_ended(&self) -> bool {
+        self.feeder.outer_has_ended
     }
 
     /// Returns how many rows the loop has given, and the slice's length if it has ended.
     ///
     /// # Safety
-    /// The slice must be in `rows` from `first` on, in each call. They must hold live values of the outer side.
-    pub unsafe fn read(&mut self, rows: &Batch, first: usize, limit: usize) -> (usize, Option<usize>) {
-        let (len, taken) = self.slice.expect("a slice has begun");
-        assert!(first + len <= rows.len && !self.node.awaits_rescan());
+    /// The slice must be in the batch from that row on, in each call, with live values of the outer side. If there is
+    /// no batch, nothing else may have read the outer side in this scan.
+    pub unsafe fn read(&mut self, rows: Option<(&Batch, usize)>, limit: usize) -> (usize, Option<usize>) {
+        let ((len, taken), first) = (self.slice.expect("a slice has begun"), rows.map_or(0, |(_, first)| first));
+        assert!(rows.is_none_or(|(rows, _)| first + len <= rows.len) && !self.node.awaits_rescan());
         self.batch.len = 0;
         self.batch.columns.iter_mut().for_each(Column::clear_nulls);
         self.arena.reset();
@@ -132,13 +154,18 @@ impl<'e> StockLoop<'e> {
         // SAFETY: the last batch is no longer in use. Only `ExecNestLoop` sees the stand-in, and only calls it.
         let has_more = unsafe {
             guard(|guard| reset(guard, self.scratch));
-            (self.feeder.batch, self.feeder.rows) = (rows, first + taken..first + len);
+            if rows.is_none() && outer.awaits_rescan() {
+                sys::ExecReScan(outer);
+            }
+            self.feeder.batch = rows.map_or(std::ptr::null(), |(rows, _)| rows);
+            self.feeder.rows = first + taken..first + len;
             set!(node, lefttree: (&raw mut *self.feeder).cast());
             let _restore = scopeguard::guard((), |()| set!(node, lefttree: outer.raw()));
             self.source.next_batch(&mut sink)
         };
-        self.slice = has_more.then_some((len, self.feeder.rows.start - first));
-        (self.batch.len, (!has_more).then_some(len))
+        let taken = self.feeder.rows.start - first;
+        self.slice = has_more.then_some((len, taken));
+        (self.batch.len, (!has_more).then_some(taken))
     }
 
     pub fn column(&self, index: usize) -> &Column {

@@ -55,6 +55,8 @@ pub struct Adaptive<'e> {
     /// The hashed input is the loop's own inner side.
     shares_inner: bool,
     phase: Phase,
+    /// The loop reads its outer side itself, as it has for all of this scan.
+    is_direct: bool,
     /// In this scan.
     slices: u32,
     returned: u64,
@@ -80,6 +82,7 @@ impl<'e> Adaptive<'e> {
             join,
             shares_inner: table.is_none(),
             phase: Phase::Loop,
+            is_direct: true,
             slices: 0,
             returned: 0,
             looped: 0,
@@ -101,6 +104,16 @@ impl<'e> Adaptive<'e> {
     /// Whether the parent is going to ask for all rows.
     fn is_drained(&self) -> bool {
         self.switching.stop == Stop::Never || (self.switching.stop == Stop::IfEmpty && self.returned > 0)
+    }
+
+    /// Whether the next slice is part of a first page, for which no row would be read ahead anyway.
+    fn stays_direct(&self) -> bool {
+        let building = Building { participants: self.join.builders(), needs_few_keys: false, may_spill: true };
+        let has_paid = self
+            .switching
+            .after_rows
+            .map_or_else(|| self.meter.has_paid(None, building), |rows| self.meter.rows() >= rows);
+        !self.is_drained() && self.meter.rows() < FIRST_PAGE_ROWS && !has_paid && !self.join.is_under_way()
     }
 
     /// Makes sure that the backlog has a row, unless the outer side has ended, and decides whether to switch.
@@ -166,11 +179,14 @@ impl<'e> Adaptive<'e> {
     /// The loop's next rows, which may be none at the end of a slice.
     fn run_slice(&mut self) -> usize {
         let limit = if self.is_drained() { usize::MAX } else { modest_limit(self.returned) };
-        let (rows, first) = self.join.inputs().backlog().front().expect("the slice's rows");
+        let rows = self.join.inputs().backlog().front();
+        assert!(rows.is_none() == self.is_direct);
         // SAFETY: the backlog has the outer side's rows, and keeps the slice until it has ended.
-        let (len, ended) = self.meter.watch(|| unsafe { self.stock.read(rows, first, limit) });
+        let (len, ended) = self.meter.watch(|| unsafe { self.stock.read(rows, limit) });
         if let Some(slice) = ended {
-            self.join.inputs_mut().skip_ahead(slice);
+            if !self.is_direct {
+                self.join.inputs_mut().skip_ahead(slice);
+            }
             self.meter.note_slice(slice);
             self.looped += slice as u64;
         }
@@ -207,6 +223,13 @@ unsafe impl<'e> Execution<'e> for Adaptive<'e> {
                 if len > 0 {
                     return Some(len);
                 }
+            } else if self.stock.has_ended() {
+                return None;
+            } else if self.is_direct {
+                self.is_direct = self.stays_direct();
+                if self.is_direct {
+                    self.feed_slice((self.meter.rows() / MODEST_SHARE + 1) as usize);
+                }
             } else if self.look_ahead(filters) {
                 self.switch();
             } else {
@@ -236,6 +259,7 @@ unsafe impl<'e> Execution<'e> for Adaptive<'e> {
         unsafe { sys::ExecReScan(self.stock.node()) };
         let is_same_inner = self.join.build_is_unchanged();
         self.join.rescan();
+        self.is_direct = !self.join.has_table();
         if !self.join.has_table() && (self.phase != Phase::Loop || !is_same_inner) {
             self.start_looping();
         }

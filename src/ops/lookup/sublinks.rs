@@ -45,8 +45,8 @@ pub fn needs_few_probes<'a>(statement: Pg<'a, PlannedStmt>, top: Pg<'a, Plan>, c
 pub fn serve<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, top: Pg<'a, Plan>, calls: &[Call<'a>]) -> Option<()> {
     let (statement, first) = (editor.statement, calls[0].subplan);
     let is_looped = calls.iter().any(|call| !call.subplan.useHashTable());
-    let is_wanted = !is_tiny(below_material(top))
-        && (is_looped || settings::is_forced() || needs_few_probes(statement, top, calls));
+    // Stock's hashed SubPlan takes less for each row than a lookup does, and any number of rows may come.
+    let is_wanted = !is_tiny(below_material(top)) && (is_looped || settings::is_forced());
     // Such a hashed SubPlan drops the rows with a NULL, and evaluates its left side only if another is left.
     let hides_error = |call: &Call<'a>| {
         call.subplan.useHashTable() && call.subplan.unknownEqFalse() && can_fail(call.subplan.testexpr())

@@ -149,13 +149,10 @@ unsafe fn add_decimals(
             state.set(place + 1, high);
         }
     }
-    if let Some(rest) = rest {
+    if let Some(rest) = rest.filter(|rest| rest.has_values(targets.states.len())) {
         // A NULL has no address.
-        let words = &rest.words[..targets.states.len()];
-        if words.iter().fold(0, |any, word| any | word) != 0 {
-            let present = targets.states.iter().zip(words).filter(|&(_, &word)| word != 0);
-            present.for_each(|(&state, &word)| add_to_rest(state, Some(word), Decimal::NONE));
-        }
+        let present = targets.states.iter().zip(&rest.words).filter(|&(_, &word)| word != 0);
+        present.for_each(|(&state, &word)| add_to_rest(state, Some(word), Decimal::NONE));
     }
 }
 

@@ -53,6 +53,12 @@ impl Column {
         self.has_nulls = true;
     }
 
+    /// Whether any of so many rows is not NULL.
+    #[inline]
+    pub fn has_values(&self, len: usize) -> bool {
+        !self.nulls[..len].iter().fold(true, |all, &is_null| all & is_null)
+    }
+
     pub fn move_to_front(&mut self, rows: std::ops::Range<usize>) {
         self.words.copy_within(rows.clone(), 0);
         self.lens.copy_within(rows.clone(), 0);

@@ -21,15 +21,6 @@ pub const POWERS_OF_TEN: [i128; 39] = {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Decimal(i128);
 
-/// Most factors fit a word, and then their product needs no check.
-#[inline(always)]
-fn multiply(a: i128, b: i128) -> Option<i128> {
-    match (i64::try_from(a), i64::try_from(b)) {
-        (Ok(a), Ok(b)) => Some(i128::from(a) * i128::from(b)),
-        _ => a.checked_mul(b),
-    }
-}
-
 impl Decimal {
     /// No value. It adds nothing to a sum.
     pub const NONE: Decimal = Decimal(0);
@@ -42,7 +33,14 @@ impl Decimal {
 
     #[inline(always)]
     pub fn of_integer(value: i64) -> Self {
-        Self(i128::from(value) << SCALE_BITS | 1)
+        Self::of_word(value, 0)
+    }
+
+    /// The scale must be at most 38.
+    #[inline(always)]
+    pub fn of_word(digits: i64, scale: u32) -> Self {
+        debug_assert!((scale as usize) < POWERS_OF_TEN.len());
+        Self(i128::from(digits) << SCALE_BITS | i128::from(scale + 1))
     }
 
     #[inline(always)]
@@ -56,6 +54,11 @@ impl Decimal {
     }
 
     #[inline(always)]
+    pub fn is_some(self) -> bool {
+        self.0 as u8 != 0
+    }
+
+    #[inline(always)]
     pub fn digits(self) -> i128 {
         self.0 >> SCALE_BITS
     }
@@ -65,14 +68,26 @@ impl Decimal {
         u32::from(self.0 as u8).saturating_sub(1)
     }
 
+    /// The digits and the scale of most values have room in one word, and then no operation on two can overflow.
+    #[inline(always)]
+    fn short(self) -> Option<(i64, u32)> {
+        let word = self.0 as i64;
+        (i128::from(word) == self.0 && word as u8 <= 19).then_some((word >> SCALE_BITS, self.scale()))
+    }
+
     /// The digits of both at the greater scale.
     #[inline(always)]
     fn aligned(self, other: Self) -> Option<(i128, i128, u32)> {
+        let (Some(a), Some(b)) = (self.short(), other.short()) else { return self.long_aligned(other) };
+        let scale = a.1.max(b.1);
+        let widen = |(digits, own)| i128::from(digits) * i128::from(POWERS_OF_TEN[(scale - own) as usize] as i64);
+        Some((widen(a), widen(b), scale))
+    }
+
+    #[cold]
+    fn long_aligned(self, other: Self) -> Option<(i128, i128, u32)> {
         let scale = self.scale().max(other.scale());
-        let widen = |value: Self| match scale - value.scale() {
-            0 => Some(value.digits()),
-            places => multiply(value.digits(), *POWERS_OF_TEN.get(places as usize)?),
-        };
+        let widen = |value: Self| value.digits().checked_mul(*POWERS_OF_TEN.get((scale - value.scale()) as usize)?);
         Some((widen(self)?, widen(other)?, scale))
     }
 
@@ -87,13 +102,22 @@ impl Decimal {
 
     #[inline(always)]
     pub fn minus(self, other: Self) -> Option<Self> {
+        if self.0 as u8 == other.0 as u8 {
+            return self.0.checked_sub(other.0 & !0xFF).map(Self);
+        }
         let (a, b, scale) = self.aligned(other)?;
         Self::new(a.checked_sub(b)?, scale)
     }
 
     #[inline(always)]
     pub fn times(self, other: Self) -> Option<Self> {
-        Self::new(multiply(self.digits(), other.digits())?, self.scale() + other.scale())
+        let (Some(a), Some(b)) = (self.short(), other.short()) else { return self.long_times(other) };
+        Some(Self((i128::from(a.0 << SCALE_BITS) * i128::from(b.0)) | i128::from(a.1 + b.1 + 1)))
+    }
+
+    #[cold]
+    fn long_times(self, other: Self) -> Option<Self> {
+        Self::new(self.digits().checked_mul(other.digits())?, self.scale() + other.scale())
     }
 
     #[inline(always)]
