@@ -45,6 +45,7 @@ pub enum Reason {
     TooManyAggregates,
     NoGroupKey,
     SortedInput,
+    Windowed,
     Appended,
     /// No operator is for this.
     NotServed,
@@ -158,6 +159,7 @@ impl Reason {
                 "DISTINCT ON may rely on the order of its input",
                 "Write that order in its own ORDER BY, not in a subquery.",
             ),
+            Reason::Windowed => ("limit: DISTINCT beside a window function", "Put the window function in a subquery."),
             Reason::Appended => ("UNION ALL removes no rows", "Stock's Append needs no hash table."),
             Reason::NotServed => (
                 "pg_winnow has no node for this",

@@ -224,7 +224,7 @@ pub struct Filtered<'i, 'e, 'f> {
     filters: [Vec<Filter<'f>>; 2],
 }
 
-// SAFETY: a batch's values are in the side's arenas and context, which are reset only when that side is next read.
+// SAFETY: a batch's values are in the side's arenas, context or source, which change only when that side is next read.
 unsafe impl engine::Inputs for Filtered<'_, '_, '_> {
     fn read(&mut self, input: usize, batch: &mut Batch, limit: usize, own: Option<&mut dyn RuntimeFilter>) -> bool {
         // The first probe row may be read only to see whether there is one.
@@ -288,6 +288,8 @@ impl<'e> Inputs<'e> {
             column.clear_nulls();
         }
         side.arena.reset();
+        // Rows that are postponed, or taken from the backlog, outlast what they came from.
+        let may_borrow = waiting.is_none() && !side.keys.has_expressions();
         let allowed = match input.read_ahead {
             ReadAhead::Freely => limit,
             ReadAhead::Modestly => input.rows_read / MODEST_SHARE + 1,
@@ -302,6 +304,7 @@ impl<'e> Inputs<'e> {
             is_eager: input.read_ahead != ReadAhead::Freely,
             filters,
             tests_keys_again: !is_build,
+            may_borrow,
             has_hidden_rows: self.has_hidden_rows,
             ..Sink::new(batch, &mut side.arena, side.context, (limit.min(allowed), self.batch_size.bytes))
         };

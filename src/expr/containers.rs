@@ -41,12 +41,16 @@ fn varlena(bytes: &[u8]) -> (&[u8], usize) {
     (&bytes[start..start + len], size)
 }
 
+/// Puts the length first: in one byte, or else in five.
+#[inline(always)]
 fn append_counted(key: &mut Vec<u8>, append: impl FnOnce(&mut Vec<u8>)) {
     let start = key.len();
-    key.extend([0; 4]);
+    key.push(u8::MAX);
     append(key);
-    let len = (key.len() - start) as u32;
-    key[start..start + 4].copy_from_slice(&len.to_ne_bytes());
+    match key.len() - start - 1 {
+        len @ ..255 => key[start] = len as u8,
+        len => drop(key.splice(start + 1..start + 1, (len as u32).to_ne_bytes())),
+    }
 }
 
 /// An object's keys are stored in a fixed order, so only numbers and offsets can differ between equal values.

@@ -80,6 +80,10 @@ impl<'e> Keys<'e> {
         self.steps.is_empty()
     }
 
+    pub fn has_expressions(&self) -> bool {
+        self.steps.iter().any(|step| step.expr.is_some())
+    }
+
     /// The keys are in the arena or in the per-tuple memory of `lasting`. If they are large, it shortens the batch.
     ///
     /// # Safety

@@ -291,7 +291,8 @@ impl<'a> Editor<'a> {
         let first_param = self.statement.paramExecTypes().len() as i32;
         let (wanted, passed) = abstracted(sides(1), is_passed, first_param);
         passed.iter().for_each(|argument| _ = self.new_param(argument.result_type()));
-        let sublink = Sublink { param: first_param, keys_decide: *keys_decide, nulls_matter, null_decides };
+        let (keys_decide, was_hashed) = (*keys_decide, subplan.useHashTable());
+        let sublink = Sublink { param: first_param, keys_decide, nulls_matter, null_decides, was_hashed };
         let spec = spec(keys.clone(), Some(sublink), Caution { read_ahead, key_can_fail: *key_can_fail });
         // SAFETY: the lookup returns the compared columns of the child. A probe is for a lone key.
         unsafe {

@@ -34,6 +34,8 @@ const LOOPS_WORTH_A_BUILD: usize = 2;
 const ROWS_WORTH_A_RESCAN: usize = 8;
 /// Fewer rows than this are not worth a table.
 const MIN_LOOPED_ROWS: usize = 256;
+/// Probes that turn out not to be enough are a loss against stock's hashed SubPlan. They get this share of its cost.
+const HASHED_PROBED_SHARE: f64 = 0.1;
 
 enum Store<'e> {
     Table { table: Box<Table>, stored: Hasher<'e>, wanted: Hasher<'e> },
@@ -77,8 +79,8 @@ pub struct Lookup<'e> {
     batch_limits: (usize, usize),
     child: Child<'e>,
     probes: Option<Probes<'e>>,
-    /// What reading all the child's rows costs, in the unit of the probes.
-    build_cost: f64,
+    /// What the probes may cost, in their unit, before the child is read.
+    probe_budget: f64,
     /// The wanted keys are parameters, so computing them cannot fail.
     wants_params: bool,
     store: Store<'e>,
@@ -133,13 +135,15 @@ impl<'e> Lookup<'e> {
                 store,
             )
         };
+        let probed_share =
+            if spec.sublink.is_some_and(|sublink| sublink.was_hashed) { HASHED_PROBED_SHARE } else { 1.0 };
         Self {
             node: state,
             returned: node.returned().to_vec(),
             budget_bytes: node.limits().budget_bytes,
             batch_limits,
             is_lone,
-            build_cost: child.node.plan().total_cost() / globals::cpu_tuple_cost(),
+            probe_budget: probed_share * child.node.plan().total_cost() / globals::cpu_tuple_cost(),
             wants_params: exprs_of(scan, WANTED_KEYS).iter().all(|key| key.without_relabel().is::<Param>()),
             child,
             probes,
@@ -174,7 +178,7 @@ impl<'e> Lookup<'e> {
 
     fn is_probing(&self) -> bool {
         let is_cheaper = |probes: &Probes| {
-            self.spec.build_after.map_or(probes.cost() < self.build_cost, |count| probes.count() < count)
+            self.spec.build_after.map_or(probes.cost() < self.probe_budget, |count| probes.count() < count)
         };
         !self.child.is_exhausted && self.probes.as_ref().is_some_and(is_cheaper)
     }
@@ -277,7 +281,7 @@ impl<'e> Lookup<'e> {
             unsafe { table.find(&mut self.host, Some(hash)) };
             return (0, self.output, Step::Matches);
         }
-        let max_cost = if self.spec.build_after.is_some() { f64::INFINITY } else { self.build_cost };
+        let max_cost = if self.spec.build_after.is_some() { f64::INFINITY } else { self.probe_budget };
         let Some(is_found) = (if is_known { Some(false) } else { probes.find(max_cost) }) else {
             return (0, self.output, Step::ReadOn);
         };

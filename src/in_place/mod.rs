@@ -64,6 +64,8 @@ pub struct Sublink {
     pub nulls_matter: bool,
     /// It is a NOT IN that only filters, so after one NULL no row passes.
     pub null_decides: bool,
+    /// Stock would have hashed the subquery.
+    pub was_hashed: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -189,7 +189,7 @@ pub unsafe fn open_own<'e>(
     Some(Box::new(OwnNode { node, wanted }))
 }
 
-// SAFETY: the emitter copies the values of the node's target list, which `wanted` describes.
+// SAFETY: the values are those of the node's target list, which `wanted` describes. They last until it advances.
 unsafe impl BatchSource for OwnNode<'_> {
     fn next_batch(&mut self, sink: &mut Sink) -> bool {
         sys::check_stack_depth();

@@ -79,7 +79,7 @@ impl<'e> Computer<'e> {
             arena.reset();
             // SAFETY: the rows before are no longer in use.
             guard(|guard| unsafe { reset(guard, self.scratch) });
-            let mut sink = Sink::new(batch, arena, self.scratch, limits);
+            let mut sink = Sink { may_borrow: true, ..Sink::new(batch, arena, self.scratch, limits) };
             let mut rejected = &mut 0;
             if let Some((reader, wanted)) = reader {
                 let input_of = |target| projection.input_of(wanted.iter().position(|column| column.target == target)?);
@@ -131,7 +131,7 @@ impl<'e> Computed<'e> {
     }
 }
 
-// SAFETY: the values are those of the node's own expressions, and the sink copies them.
+// SAFETY: the values are those of the node's own expressions, which last until the next call.
 unsafe impl BatchSource for Computed<'_> {
     fn next_batch(&mut self, sink: &mut Sink) -> bool {
         if self.ready.is_empty() && sink.room() > 0 {

@@ -27,7 +27,8 @@ pub use sink::{Sink, Wanted};
 /// Anything that can fill a batch: a scan, or one of our own nodes.
 ///
 /// # Safety
-/// The values that it adds must have the wanted types, and live as long as the sink's arena holds its own.
+/// The values that it adds must have the wanted types, and live as long as the sink's arena holds its own, or
+/// until the next call if the sink may borrow.
 pub unsafe trait BatchSource {
     /// Adds rows to the sink, and may apply the sink's runtime filters. Returns false at the end, which may come with rows.
     fn next_batch(&mut self, sink: &mut Sink) -> bool;

@@ -38,8 +38,12 @@ pub struct Sink<'a> {
     /// A scan's qual may hide rows, as a row security policy does. No filter may see those,
     /// since EXPLAIN ANALYZE shows its count.
     pub has_hidden_rows: bool,
+    /// The reader is done with the batch before it next reads or rescans the source, so values may stay in that.
+    pub may_borrow: bool,
 }
 
+/// Rows that fill this share of a batch end it, if that saves copying their values.
+const MIN_BORROWED_SHARE: usize = 4;
 /// A batch ends once this many times its size have been rejected, so that the reader can see whether it is finished.
 const MAX_REJECTED_BATCHES: usize = 16;
 
@@ -63,13 +67,14 @@ impl<'a> Sink<'a> {
             rejected: 0,
             tests_keys_again: false,
             has_hidden_rows: true,
+            may_borrow: false,
         }
     }
 
     /// Adds the first of some rows of another batch, and returns how many. There must be room for one.
     ///
     /// # Safety
-    /// The columns must hold live values of the wanted types in those rows.
+    /// The columns must hold values of the wanted types in those rows, which live until the source is next read or rescanned.
     pub unsafe fn copy<'c>(
         &mut self,
         wanted: &[Wanted],
@@ -89,8 +94,16 @@ impl<'a> Sink<'a> {
                 target.nulls[to.clone()].copy_from_slice(&source.nulls[from.clone()]);
             }
         }
-        // SAFETY: the caller vouches for it.
-        unsafe { self.accept(wanted, count) }
+        let has_references = wanted.iter().any(|column| !column.kind.by_value);
+        // SAFETY: the caller vouches for it. With no room left, the source is not asked for more.
+        unsafe {
+            if !(self.may_borrow && has_references && count * MIN_BORROWED_SHARE >= self.limit) {
+                return self.accept(wanted, count);
+            }
+            let count = self.admit(wanted, count);
+            self.bytes_left = 0;
+            count
+        }
     }
 
     pub fn room(&self) -> usize {

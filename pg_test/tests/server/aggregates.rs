@@ -210,6 +210,7 @@ fn winnow_explain_says_why_a_grouping_stays_with_stock() {
         ),
         ("SELECT DISTINCT v FROM a", "DISTINCT|a key's type"),
         ("SELECT DISTINCT ON (j) * FROM (TABLE a ORDER BY j, id) s", "DISTINCT ON|DISTINCT ON may rely"),
+        ("SELECT DISTINCT j, rank() OVER (ORDER BY j) FROM a", "DISTINCT|limit: DISTINCT beside a window"),
         ("SELECT DISTINCT j FROM a WHERE random() < 2", "DISTINCT|volatile"),
     ] {
         let found = session.value(&format!("SELECT kind, coalesce(node, reason) FROM winnow.explain($${query}$$)"));

@@ -26,7 +26,7 @@ const OPERATORS: [(&str, &str, &str); 14] = [
     (
         "WinnowAggregate",
         "auto",
-        "SELECT j, avg(n * 1e40), max(t), count(DISTINCT k) FROM l WHERE t LIKE 'w%' GROUP BY j",
+        "SELECT j, avg(n * 1e40) FILTER (WHERE id < 4), max(t), count(DISTINCT k) FROM l WHERE t LIKE 'w%' GROUP BY j",
     ),
     ("WinnowUnion", "auto", "SELECT FROM (SELECT ARRAY[id] FROM l UNION SELECT ARRAY[j] FROM r) s OFFSET 4499"),
     ("WinnowDistinct", "auto", "SELECT DISTINCT ON (j) t FROM l ORDER BY j, v, id"),
@@ -65,6 +65,8 @@ fn starve_operators(settings: &str, prefix: &str, is_chosen: fn(usize) -> bool) 
         // The allocations of a join in memory come before those of its spill, so most operators are run only one way.
         let spills = number % 3 != 1 || node == "WinnowLookup";
         session.run(&format!("SET work_mem = '{}'; SET hash_mem_multiplier = 1", if spills { "64kB" } else { "64MB" }));
+        let groups = ["WinnowAggregate", "WinnowUnion", "WinnowDistinct"].contains(&node);
+        session.run(&format!("SET winnow.enable_aggregate = {groups}"));
         // Each participant has a lookup of its own.
         let node = format!("{}{node}", if node == "WinnowLookup" { "" } else { prefix });
         let plan = session.run(&format!("SET winnow.semi_direction = {direction}")).check(&node, query);
@@ -113,7 +115,8 @@ fn each_allocation_of_an_edited_plan_can_fail() {
     let mut session = server.connect();
     session.run(SERIAL).run(
         "CREATE TABLE r AS SELECT i AS id, i % 5 AS j, i::text AS t FROM generate_series(1, 900) i; CREATE INDEX ON r (id);
-         ANALYZE r; SET enable_mergejoin = off; SET starve.server = on; SET statement_timeout = '60s'",
+         ANALYZE r; SET enable_mergejoin = off; SET winnow.enable_aggregate = off;
+         SET starve.server = on; SET statement_timeout = '60s'",
     );
     for (node, query) in [
         ("WinnowLookup", "SELECT id FROM r l WHERE 9 / (j + 1) > 1 AND j + 890 NOT IN (SELECT id FROM r) LIMIT 3"),

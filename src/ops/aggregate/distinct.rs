@@ -16,6 +16,8 @@ pub fn offer_paths<'a>(site: Site<'a>, offers: &mut Offers<'a>) {
 
 fn propose<'a>(site: Site<'a>) -> Result<Proposal<'a>, Reason> {
     let query = site.root.parse();
+    // EXPLAIN can name a window only at the node that computes it, and our scan tuple repeats the input's expressions.
+    require(!query.hasWindowFuncs(), Reason::Windowed)?;
     // `SELECT DISTINCT ON (a) * FROM (... ORDER BY a, b) s` promises no row, but stock gives the first.
     let has_sorted_source = query.rtable().iter().any(|table| match table.subquery() {
         Some(subquery) => !subquery.sortClause().is_empty(),

@@ -18,6 +18,8 @@ use crate::pg::{Pg, compat, globals, settings, sys};
 
 /// Index probes must be expected to cost this share of reading the subquery, to be preferred to hashing it at once.
 const MAX_PROBED_SHARE: f64 = 0.5;
+/// Against stock's hashed SubPlan, which takes less for each row than a lookup, the estimate may be a hundred times too low.
+const MAX_HASHED_PROBED_SHARE: f64 = 0.01;
 
 fn probe_for<'a>(
     statement: Pg<'a, PlannedStmt>,
@@ -38,15 +40,16 @@ fn probe_for<'a>(
 pub fn needs_few_probes<'a>(statement: Pg<'a, PlannedStmt>, top: Pg<'a, Plan>, calls: &[Call<'a>]) -> bool {
     let cost = calls.iter().map(|call| call.times).sum::<f64>() * PROBE_COST * globals::cpu_tuple_cost();
     let subplan = calls[0].subplan;
-    cost < MAX_PROBED_SHARE * below_material(top).total_cost()
+    let share = if subplan.useHashTable() { MAX_HASHED_PROBED_SHARE } else { MAX_PROBED_SHARE };
+    cost < share * below_material(top).total_cost()
         && compare(statement, subplan).is_some_and(|comparison| probe_for(statement, subplan, &comparison).is_some())
 }
 
 pub fn serve<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, top: Pg<'a, Plan>, calls: &[Call<'a>]) -> Option<()> {
     let (statement, first) = (editor.statement, calls[0].subplan);
     let is_looped = calls.iter().any(|call| !call.subplan.useHashTable());
-    // Stock's hashed SubPlan takes less for each row than a lookup does, and any number of rows may come.
-    let is_wanted = !is_tiny(below_material(top)) && (is_looped || settings::is_forced());
+    let is_wanted = !is_tiny(below_material(top))
+        && (is_looped || settings::is_forced() || needs_few_probes(statement, top, calls));
     // Such a hashed SubPlan drops the rows with a NULL, and evaluates its left side only if another is left.
     let hides_error = |call: &Call<'a>| {
         call.subplan.useHashTable() && call.subplan.unknownEqFalse() && can_fail(call.subplan.testexpr())
