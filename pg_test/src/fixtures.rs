@@ -74,6 +74,8 @@ pub fn run_races(repeats: usize) {
     session
         .run(crate::PARALLEL)
         .run("SET max_parallel_workers_per_gather = 8; SET parallel_leader_participation = off");
+    // Below a grouping, a worker that comes after the input has ended does not start the join.
+    session.run("SET winnow.enable_aggregate = off");
     for (direction, node, source, expected) in [
         ("reverse", "DedupSemiReverse", "o WHERE EXISTS (SELECT FROM s WHERE s.k = o.k)", "300|45150"),
         ("reverse", "DedupSemiReverse", "o WHERE EXISTS (SELECT FROM s WHERE s.k = o.k AND s.id > o.id)", "300|45150"),

@@ -61,16 +61,19 @@ pub fn can_fail_even_in_planning<'a>(tree: impl Tree<'a>) -> bool {
     fails(tree.tree(), true, &[])
 }
 
-/// Whether anything could fail but the outputs, which are computed for the same rows under any plan,
-/// and the `excused` expressions. A recursive query counts, since it may have no end.
-pub fn can_fail_before_output(statement: Pg<Query>, excused: &[Pg<Node>]) -> bool {
-    // The planner has yet to put their expressions in place of such columns.
-    let has_virtual_columns = |node: Pg<Node>| {
+/// The planner has yet to put their expressions in place of such columns.
+pub fn has_virtual_columns<'a>(tree: impl Tree<'a>) -> bool {
+    any_node(tree, |node| {
         let tables = node.cast::<Query>().into_iter().flat_map(|query| query.rtable().iter());
         tables
             .filter(|table| table.rtekind() == pg_sys::RTEKind::RTE_RELATION)
             .any(|table| compat::has_virtual_columns(table.relid()))
-    };
+    })
+}
+
+/// Whether anything could fail but the outputs, which are computed for the same rows under any plan,
+/// and the `excused` expressions. A recursive query counts, since it may have no end.
+pub fn can_fail_before_output(statement: Pg<Query>, excused: &[Pg<Node>]) -> bool {
     // A sort key can be computed in a scan, below a join.
     let fails_early = |node: Pg<Node>| match node.tag() {
         NodeTag::T_SubLink => can_fail(node.to::<SubLink>().subselect()),
@@ -78,7 +81,8 @@ pub fn can_fail_before_output(statement: Pg<Query>, excused: &[Pg<Node>]) -> boo
         _ => false,
     };
     let is_recursive = |node: Pg<Node>| node.cast::<pg_sys::CommonTableExpr>().is_some_and(|cte| cte.cterecursive());
-    if any_node(statement, |node| has_virtual_columns(node) || is_recursive(node))
+    if any_node(statement, is_recursive)
+        || has_virtual_columns(statement)
         || any_node(statement.targetList(), fails_early)
     {
         return true;
@@ -153,7 +157,7 @@ fn risk_of(node: Pg<Node>) -> Risk {
 }
 
 /// `SELECT max(x) FROM t` cannot raise "more than one row returned by a subquery".
-fn has_at_most_one_row(query: Pg<Query>) -> bool {
+pub fn has_at_most_one_row(query: Pg<Query>) -> bool {
     query.hasAggs() && query.groupClause().is_empty() && query.groupingSets().is_empty() && !query.hasTargetSRFs()
 }
 
@@ -194,15 +198,17 @@ fn is_total(function: Oid, call: Pg<Node>) -> bool {
         F_AVG_INT2, F_AVG_INT4, F_AVG_INT8, F_AVG_NUMERIC, F_INT4_INT2, F_INT8_INT2, F_INT8_INT4, F_NUMERIC_INT2,
         F_NUMERIC_INT4, F_NUMERIC_INT8, F_SUM_INT2, F_SUM_INT4, F_SUM_INT8, F_SUM_NUMERIC, F_TEXT_BPCHAR, F_TEXT_NAME,
     };
-    if sys::get_func_leakproof(function) {
-        return true;
-    }
-    let name = sys::function_name(function);
     let arguments = match call.tag() {
         NodeTag::T_OpExpr => call.to::<OpExpr>().args(),
         NodeTag::T_FuncExpr => call.to::<FuncExpr>().args(),
         _ => List::NIL,
     };
+    let has_collation = |argument: Pg<Node>| sys::exprCollation(argument) != pg_sys::InvalidOid;
+    let has_conflict = sys::exprInputCollation(call) == pg_sys::InvalidOid && arguments.iter().any(has_collation);
+    if has_conflict || sys::get_func_leakproof(function) {
+        return !has_conflict;
+    }
+    let name = sys::function_name(function);
     let second = || constant(arguments.get(1)?);
     let is_comparison = |kind: &&str| {
         name.strip_prefix(kind).is_some_and(|rest| COMPARISONS.contains(&rest.split('_').next().unwrap_or(rest)))

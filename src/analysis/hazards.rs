@@ -1,12 +1,15 @@
 //! What in a query level makes it unsafe to read rows earlier, later or less often than stock would.
 
-use pgrx::pg_sys::{self, CmdType, CommonTableExpr, Node, NodeTag, Param, PlannerInfo, Query, RelOptInfo, Var};
+use pgrx::pg_sys::{
+    self, CmdType, CommonTableExpr, Node, NodeTag, Param, PlannerInfo, Query, RelOptInfo, SubLinkType, Var,
+};
 use serde::{Deserialize, Serialize};
 
 use super::effects::{
     self, ctes_have_side_effects, has_side_effects, reading_has_side_effects, reads_cte, row_sources,
 };
-use super::failure::can_fail;
+use super::failure::{can_fail, has_at_most_one_row};
+use super::plans::exec_param;
 use super::{planning, traps};
 use crate::pg::walk::any_node;
 use crate::pg::{List, Pg, Tree};
@@ -124,4 +127,15 @@ pub fn merges_into_view(query: Pg<Query>) -> bool {
     let target = query.rtable().numbered(query.resultRelation());
     query.commandType() == CmdType::CMD_MERGE
         && target.is_some_and(|table| table.relkind() as u8 == pg_sys::RELKIND_VIEW)
+}
+
+/// Whether the level reads an InitPlan that could fail. A Gather runs those before its workers start, needed or not.
+pub fn reads_fallible_init_plan(root: Pg<PlannerInfo>) -> bool {
+    root.levels().flat_map(|level| level.init_plans().iter()).any(|plan| {
+        let is_result = |node: Pg<Node>| exec_param(node).is_some_and(|param| plan.setParam().contains(&param));
+        let is_scalar = !matches!(plan.subLinkType(), SubLinkType::EXISTS_SUBLINK | SubLinkType::ARRAY_SUBLINK);
+        let query = root.glob().subroots().numbered(plan.plan_id()).map(|level| level.parse());
+        any_node(root.parse(), is_result)
+            && query.is_none_or(|query| can_fail(query) || (is_scalar && !has_at_most_one_row(query)))
+    })
 }

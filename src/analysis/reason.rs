@@ -150,7 +150,9 @@ impl Reason {
                 "an aggregate that does not run on batches, such as an ordered-set one",
                 "Those that do are count, sum, avg, min, max, bool_and and bool_or, with no ORDER BY.",
             ),
-            Reason::TooManyAggregates => ("limit: more than 256 aggregates", "Compute them in several queries."),
+            Reason::TooManyAggregates => {
+                ("limit: more than 256 aggregates, or 12 with DISTINCT", "Compute them in several queries.")
+            }
             Reason::NoGroupKey => (
                 "a key's type or collation has no fast key",
                 "Group by its cast to text, under a deterministic collation.",

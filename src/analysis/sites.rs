@@ -3,8 +3,8 @@
 use std::cell::OnceCell;
 
 use pgrx::pg_sys::{
-    self, Agg, AggStrategy, BoolExpr, CteScan, CustomScan, NestLoop, NodeTag, Plan, PlannedStmt, RecursiveUnion,
-    SubLinkType, SubPlan,
+    self, Agg, AggStrategy, BoolExpr, CteScan, CustomScan, NestLoop, NodeTag, Plan, PlannedStmt, RecursiveUnion, SetOp,
+    SetOpStrategy, SubLinkType, SubPlan,
 };
 use serde::{Deserialize, Serialize};
 
@@ -307,6 +307,9 @@ fn below(plan: Pg<Plan>, is_inner: bool, demand: Demand) -> Demand {
             Demand { stop, is_rerun: true, scale: demand.scale * outer_rows, ..demand }
         }
         T_MergeJoin | T_WindowAgg => Demand { stop: Stop::Early, ..demand },
+        T_SetOp if plan.to::<SetOp>().strategy() == SetOpStrategy::SETOP_SORTED => {
+            Demand { stop: Stop::Early, ..demand }
+        }
         T_HashJoin | T_CustomScan | T_SetOp => Demand { stop: demand.stop.max(Stop::IfEmpty), ..demand },
         _ => demand,
     }

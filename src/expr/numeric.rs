@@ -108,7 +108,10 @@ pub fn scale(stored: &[u8]) -> u16 {
 /// Appends the stored form of the value that has this key and scale.
 pub fn from_key(key: &[u8], scale: u16, stored: &mut Vec<u8>) {
     let (start, digits) = key.split_first_chunk().expect("a key has a sign and a weight");
-    let (sign, weight) = ((u32::from_ne_bytes(*start) >> 16) as u16, u32::from_ne_bytes(*start) as i16);
+    write(((u32::from_ne_bytes(*start) >> 16) as u16, u32::from_ne_bytes(*start) as i16), digits, scale, stored);
+}
+
+fn write((sign, weight): (u16, i16), digits: &[u8], scale: u16, stored: &mut Vec<u8>) {
     let weight_bits = weight as u16 % (1 << SHORT_WEIGHT_BITS);
     let header: &[u16] = if sign > 1 {
         &[sign]
@@ -162,6 +165,7 @@ pub fn decimal(stored: &[u8]) -> Option<Decimal> {
 #[inline(never)]
 fn long_decimal(stored: &[u8]) -> Option<Decimal> {
     let Parts { sign: sign @ ..=1, weight, digits } = Parts::of(stored) else { return None };
+    (digits.len() <= 22 && usize::from(scale(stored)) < POWERS_OF_TEN.len()).then_some(())?;
     let mut digits = digits.as_chunks().0.iter().map(|&digit| i128::from(u16::from_ne_bytes(digit)));
     let (scale, count) = (scale(stored), digits.len() as i32);
     let exponent = if count == 0 { 0 } else { 4 * (i32::from(weight) + 1 - count) + i32::from(scale) };
@@ -202,6 +206,45 @@ pub fn put(value: Decimal, column: &mut Column, row: usize, arena: &mut Arena) {
         .iter_mut()
         .zip([&header].into_iter().chain(digits.iter().rev()))
         .for_each(|(to, word)| *to = word.to_ne_bytes());
+}
+
+/// Appends the stored form of a sum. False, with nothing appended, for one that is not finite or could overflow.
+pub fn add(addends: [&[u8]; 2], places: &mut Vec<i16>, stored: &mut Vec<u8>) -> bool {
+    const BASE: i16 = 10_000;
+    let (scale, mut parts) = (scale(addends[0]).max(scale(addends[1])), addends.map(Parts::of));
+    let top = i32::from(parts[0].weight.max(parts[1].weight)) + 1;
+    if parts.iter().any(|part| part.sign > 1) || top > i16::MAX.into() {
+        return false;
+    }
+    let is_smaller = || Parts { sign: 0, ..parts[0] }.compare(&Parts { sign: 0, ..parts[1] }).is_lt();
+    if parts[0].sign != parts[1].sign && is_smaller() {
+        parts.swap(0, 1);
+    }
+    places.clear();
+    for part in &parts {
+        let (start, sign) = ((top - i32::from(part.weight)) as usize, if part.sign == parts[0].sign { 1 } else { -1 });
+        places.resize(places.len().max(start + part.digits.len() / 2), 0);
+        let digits = places[start..].iter_mut().zip(part.digits.as_chunks().0);
+        digits.for_each(|(place, &digit)| *place += sign * i16::from_ne_bytes(digit));
+    }
+    places.iter_mut().rfold(0, |carry, place| {
+        let next = i16::from(*place + carry >= BASE) - i16::from(*place + carry < 0);
+        *place += carry - next * BASE;
+        next
+    });
+    let (first, last) = (places.iter().position(|&place| place != 0), places.iter().rposition(|&place| place != 0));
+    match first.zip(last) {
+        Some((first, last)) => {
+            write(
+                (parts[0].sign, (top - first as i32) as i16),
+                bytemuck::cast_slice(&places[first..=last]),
+                scale,
+                stored,
+            );
+        }
+        None => write((0, 0), &[], scale, stored),
+    }
+    true
 }
 
 fn short_weight(header: u16) -> i16 {

@@ -122,6 +122,13 @@ impl<'e> Projection<'e> {
         }
     }
 
+    /// Whether an output may have an input's own value, as that of a CASE may.
+    pub fn may_pass_on(&self, input: usize, output: usize) -> bool {
+        let Output { operand, kind, is_decimal, .. } = self.outputs[output];
+        operand == Some(Operand::Column(input))
+            || (matches!(operand, Some(Operand::Step(_))) && !kind.by_value && !is_decimal)
+    }
+
     /// Whether no expression has to be evaluated row by row as a rule.
     pub fn is_on_columns(&self) -> bool {
         self.outputs.iter().all(|output| output.operand.is_some())

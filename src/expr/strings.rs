@@ -40,3 +40,12 @@ pub fn from_key<'a>(key: &'a [u8], buffer: &'a mut Vec<u8>) -> &'a [u8] {
         [MARK, _, string @ ..] | string => string,
     }
 }
+
+/// About the length of the key's string.
+#[inline]
+pub fn full_len(key: &[u8]) -> usize {
+    match *key {
+        [MARK, COMPRESSED, a, b, c, d, ..] => u32::from_le_bytes([a, b, c, d]) as usize,
+        _ => key.len(),
+    }
+}

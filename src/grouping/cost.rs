@@ -9,6 +9,8 @@ use crate::pg::{Pg, globals, settings, sys};
 // These are multiples of `cpu_operator_cost`. Stock charges 1 for each key and each aggregate of a row.
 const ROW: f64 = 0.1;
 const CALL: f64 = 0.2;
+/// For an argument that PostgreSQL has to evaluate. Stock's own node evaluates all of a row's in one call.
+const CALL_BY_ROW: f64 = 2.0;
 /// Added once the table is larger than `CACHED_BYTES`.
 const CACHE_MISS: f64 = 0.3;
 /// For a group that goes to a partition, and is merged from there.
@@ -38,6 +40,7 @@ pub struct Work {
     /// Of the arguments for an input row, and of the filter for a group.
     pub arguments: pg_sys::QualCost,
     pub filter: pg_sys::QualCost,
+    pub arguments_by_row: usize,
 }
 
 /// Removing repeated arguments is not charged for, since stock does not charge for the sorts that do it.
@@ -52,7 +55,9 @@ pub fn of(spec: &Spec, work: &Work, child: Pg<Path>, workers: i32) -> Cost {
 
     let keys: f64 = spec.keys.iter().map(|key| key.equality.encoding().cost()).sum();
     let miss = if table_bytes > CACHED_BYTES { CACHE_MISS } else { 0.0 };
-    let row = (ROW + keys + miss + CALL * (calls + spec.order.len() as f64)) * operator + work.arguments.per_tuple;
+    let by_row = CALL_BY_ROW * work.arguments_by_row as f64;
+    let row =
+        (ROW + keys + miss + by_row + CALL * (calls + spec.order.len() as f64)) * operator + work.arguments.per_tuple;
     let disk = spilled_rows * group_bytes / f64::from(pg_sys::BLCKSZ) * 2.0 * globals::seq_page_cost();
     let startup = child.total_cost() + work.arguments.startup + work.filter.startup;
     let startup = startup + child.rows() * row + shuffled_rows * SHUFFLE * operator + disk;

@@ -105,10 +105,10 @@ unsafe impl<'e> Execution<'e> for GroupingRun<'e> {
             self.run = Some(self.start_run());
         }
         let Run { grouping, host, .. } = self.run.as_deref_mut()?;
-        let groups = grouping.advance(&self.plan, host, &mut self.feed, &mut self.values).then(|| grouping.output())?;
+        (self.returned.has_postponed() || grouping.advance(&self.plan, host, &mut self.feed, &mut self.values))
+            .then_some(())?;
         // SAFETY: the groups are those of the plan that was compiled from the same layout.
-        unsafe { self.returned.load(groups, &mut self.values) };
-        Some(groups.len)
+        Some(unsafe { self.returned.load(grouping.output(), &mut self.values, self.plan.batch_bytes()) })
     }
 
     fn column(&self, index: usize) -> &Column {
@@ -124,6 +124,7 @@ unsafe impl<'e> Execution<'e> for GroupingRun<'e> {
     }
 
     fn rescan(&mut self) {
+        self.returned.forget();
         let may_differ = self.node.plan().parallel_aware()
             || self.feed.child.awaits_rescan()
             || (self.arguments_have_params && self.node.awaits_rescan());
@@ -134,6 +135,7 @@ unsafe impl<'e> Execution<'e> for GroupingRun<'e> {
     }
 
     fn end_run(&mut self) {
+        self.returned.forget();
         self.report();
         if let Some(Run { grouping, host, private }) = self.run.take().map(|run| *run) {
             drop(grouping);

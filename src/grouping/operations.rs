@@ -36,6 +36,7 @@ pub struct Values<'e> {
     /// The results of its calls last until the next.
     context: Pg<'e, ExprContext>,
     sum: Vec<u8>,
+    places: Vec<i16>,
 }
 
 impl<'e> Comparator<'e> {
@@ -92,7 +93,7 @@ impl<'e> Values<'e> {
             comparators[column] = Some(unsafe { Comparator::new(expr.result_type(), order) });
         }
         // SAFETY: the executor state owns the context.
-        Self { comparators, context: unsafe { sys::CreateExprContext(estate) }, sum: Vec::new() }
+        Self { comparators, context: unsafe { sys::CreateExprContext(estate) }, sum: Vec::new(), places: Vec::new() }
     }
 
     /// The sum of some numerics and a decimal, divided by a count if there is one.
@@ -100,6 +101,22 @@ impl<'e> Values<'e> {
     /// # Safety
     /// The words must be live numerics.
     pub unsafe fn total(&mut self, numerics: [Option<u64>; 2], decimal: Decimal, count: Option<u64>) -> &[u8] {
+        // A column of long values comes here for each row.
+        // SAFETY: the caller vouches for the words.
+        let plain = |word: Option<u64>| unsafe {
+            word.filter(|&word| !is_toasted(word as *const _)).map(|word| contents(word))
+        };
+        if let ([Some(a), Some(b)], false, None) = (numerics.map(plain), decimal.is_some(), count) {
+            self.sum.clear();
+            self.sum.extend([0; pg_sys::VARHDRSZ]);
+            if numeric::add([a, b], &mut self.places, &mut self.sum) {
+                let mut header = 0u32;
+                // SAFETY: this writes only the header.
+                unsafe { pgrx::set_varsize_4b((&raw mut header).cast(), self.sum.len() as i32) };
+                self.sum[..pg_sys::VARHDRSZ].copy_from_slice(&header.to_ne_bytes());
+                return &self.sum;
+            }
+        }
         let (mut own, mut arena, context) = (Column::new(2), Arena::default(), self.context);
         numeric::put(decimal, &mut own, 0, &mut arena);
         numeric::put(Decimal::of_integer(count.unwrap_or(1) as i64), &mut own, 1, &mut arena);

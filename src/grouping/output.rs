@@ -1,5 +1,7 @@
 //! The engine's groups as columns of the scan tuple.
 
+use std::ops::Range;
+
 use pgrx::pg_sys;
 use winnow_engine::rows::{Batch, Column, Decimal};
 
@@ -7,7 +9,7 @@ use super::layout::Origin;
 use super::operations::Values;
 use crate::expr::datum::Arena;
 use crate::expr::keys::restore;
-use crate::expr::numeric;
+use crate::expr::{numeric, strings};
 use crate::pg::error::guard;
 use crate::pg::executor::Function;
 
@@ -15,11 +17,16 @@ pub struct Returned {
     /// Each with room for values that the engine does not have in this form.
     columns: Vec<(Origin, Column)>,
     arena: Arena,
+    /// The engine's groups that have not been loaded, because the strings of those before them were large.
+    postponed: Range<usize>,
+    /// The loaded groups, unless they are the engine's first.
+    window: Option<Batch>,
 }
 
 impl Returned {
     pub fn new(origins: &[Origin]) -> Self {
-        Self { columns: origins.iter().map(|&origin| (origin, Column::default())).collect(), arena: Arena::default() }
+        let columns = origins.iter().map(|&origin| (origin, Column::default())).collect();
+        Self { columns, arena: Arena::default(), postponed: 0..0, window: None }
     }
 
     pub fn free_buffers(&mut self) {
@@ -27,10 +34,53 @@ impl Returned {
         self.columns.iter_mut().for_each(|(_, own)| *own = Column::default());
     }
 
+    pub fn has_postponed(&self) -> bool {
+        !self.postponed.is_empty()
+    }
+
+    pub fn forget(&mut self) {
+        (self.postponed, self.window) = (0..0, None);
+    }
+
+    /// How many of these groups have strings of about `max_bytes` in all.
+    ///
     /// # Safety
-    /// The groups must be live, and have the columns of the layout.
-    pub unsafe fn load(&mut self, groups: &Batch, values: &mut Values) {
-        let (len, arena) = (groups.len, &mut self.arena);
+    /// As for `load`.
+    unsafe fn fitting(&self, groups: &Batch, rows: Range<usize>, max_bytes: usize) -> usize {
+        self.columns.iter().fold(rows.len(), |count, (origin, _)| {
+            let (&Origin::String(key), mut bytes) = (origin, 0) else { return count };
+            let Column { words, lens, .. } = &groups.columns[key];
+            let keys = words[rows.start..][..count].iter().zip(&lens[rows.start..]).filter(|&(_, &len)| len > 0);
+            // SAFETY: the caller vouches for the groups.
+            let size =
+                |(&word, &len)| strings::full_len(unsafe { std::slice::from_raw_parts(word as *const u8, len as _) });
+            let overflows = |key| {
+                bytes += size(key);
+                bytes >= max_bytes
+            };
+            keys.map(overflows).position(|overflows| overflows).map_or(count, |last| last + 1)
+        })
+    }
+
+    /// Takes the postponed groups, or else those of a new batch, as far as they fit. Returns how many.
+    ///
+    /// # Safety
+    /// The groups must be live, and have the columns of the layout. They must be the last ones, if any are postponed.
+    pub unsafe fn load(&mut self, groups: &Batch, values: &mut Values, max_bytes: usize) -> usize {
+        let start = if self.has_postponed() { self.postponed.start } else { 0 };
+        // SAFETY: the caller vouches for it.
+        let len = unsafe { self.fitting(groups, start..groups.len, max_bytes) };
+        self.postponed = start + len..groups.len;
+        self.window = (start > 0).then(|| {
+            let (mut window, rows) =
+                (Batch::new(groups.columns.len(), [], 0), Vec::from_iter((start as u32..).take(len)));
+            for (to, from) in window.columns.iter_mut().zip(&groups.columns).filter(|(_, from)| from.is_used()) {
+                *to = Column::new(len);
+                to.gather(from, &rows, true);
+            }
+            window
+        });
+        let (groups, arena) = (self.window.as_ref().unwrap_or(groups), &mut self.arena);
         let words = |column: usize| &groups.columns[column].words[..len];
         arena.reset();
         for (origin, own) in self.columns.iter_mut().filter(|(origin, _)| !matches!(origin, Origin::Column(_))) {
@@ -80,12 +130,13 @@ impl Returned {
                 }
             }
         }
+        len
     }
 
     /// `groups` are those that were last loaded.
     pub fn column<'c>(&'c self, index: usize, groups: &'c Batch) -> &'c Column {
         match self.columns[index] {
-            (Origin::Column(column), _) => &groups.columns[column],
+            (Origin::Column(column), _) => &self.window.as_ref().unwrap_or(groups).columns[column],
             (_, ref own) => own,
         }
     }

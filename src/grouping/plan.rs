@@ -5,6 +5,7 @@ use pgrx::pg_sys::{self, Aggref, CustomScan, Node, Path, PlannerInfo};
 use super::Spec;
 use super::cost::{self, Work};
 use crate::analysis::estimates::cost_of;
+use crate::expr::tree::count_unknown;
 use crate::node::explain::Printer;
 use crate::node::path::{Children, Offers, Template, retain_paths};
 use crate::node::plan::{NewPlan, entries, exprs_of, reference, spec_of};
@@ -26,8 +27,9 @@ impl<'a> Candidate<'a> {
     fn path(&self, child: Pg<'a, Path>, is_partial: bool) -> Pg<'a, Path> {
         let workers = if is_partial { child.parallel_workers() } else { 0 };
         let arguments = self.template.exprs.first().copied().unwrap_or(List::NIL);
+        let arguments_by_row = count_unknown(arguments);
         let [arguments, filter] = [arguments, self.template.filter].map(|exprs| cost_of(self.root, exprs));
-        let work = Work { groups: self.groups, rows: self.stock.rows(), arguments, filter };
+        let work = Work { groups: self.groups, rows: self.stock.rows(), arguments, filter, arguments_by_row };
         let children = Children { paths: vec![child], partial: vec![is_partial], workers };
         self.template.path(&children, &self.spec, cost::of(&self.spec, &work, child, workers))
     }

@@ -9,7 +9,7 @@ use super::edit::is_true;
 use crate::expr::datum::Type;
 use crate::node::plan::entries;
 use crate::pg::indexes::{Btree, is_partial};
-use crate::pg::tables::Size;
+use crate::pg::tables::{self, Size};
 use crate::pg::walk::{any_node, calls, substitute};
 use crate::pg::{List, Pg, compat, globals, make, sys, with_relation};
 
@@ -60,6 +60,10 @@ impl<'a> TableScan<'a> {
 
     pub fn size(&self) -> Size {
         with_relation(self.table.relid(), pg_sys::NoLock as i32, Size::on_disk)
+    }
+
+    pub fn may_have_large_values(&self) -> bool {
+        with_relation(self.table.relid(), pg_sys::NoLock as i32, tables::may_have_large_values)
     }
 }
 

@@ -55,7 +55,7 @@ nodes! {
     RecursiveUnionPath = T_RecursiveUnionPath: Path, SetOpPath = T_SetOpPath: Path,
     SubqueryScanPath = T_SubqueryScanPath: Path,
 
-    Plan, Agg = T_Agg: Plan, Append = T_Append: Plan, MergeAppend = T_MergeAppend: Plan,
+    Plan, Agg = T_Agg: Plan, SetOp = T_SetOp: Plan, Append = T_Append: Plan, MergeAppend = T_MergeAppend: Plan,
     ModifyTable = T_ModifyTable: Plan, Result = T_Result: Plan, Scan: Plan, CustomScan = T_CustomScan: Scan,
     SubqueryScan = T_SubqueryScan: Scan, BitmapHeapScan = T_BitmapHeapScan: Scan, CteScan = T_CteScan: Scan,
     FunctionScan = T_FunctionScan: Scan, IndexOnlyScan = T_IndexOnlyScan: Scan, IndexScan = T_IndexScan: Scan,
@@ -165,6 +165,7 @@ fields! {
     PathTarget { exprs: List<'a, Node>, cost: QualCost, width: i32 }
     PlannerGlobal { subroots: List<'a, PlannerInfo>, lastPHId: Index }
     PlannerInfo {
+        init_plans: List<'a, SubPlan>,
         parse: Pg<'a, Query>, glob: Pg<'a, PlannerGlobal>, query_level: Index, parent_root: Maybe<'a, PlannerInfo>,
         plan_params: List<'a, Node>, join_info_list: List<'a, SpecialJoinInfo>,
         all_result_relids: Relids<'a>, row_identity_vars: List<'a, RowIdentityVarInfo>, rowMarks: List<'a, PlanRowMark>,
@@ -195,6 +196,7 @@ fields! {
 
 // Plans.
 fields! {
+    SetOp { strategy: SetOpStrategy::Type }
     Agg { aggstrategy: AggStrategy::Type, groupingSets: List<'a, Node> }
     Append { appendplans: List<'a, Plan> }
     BitmapHeapScan { bitmapqualorig: List<'a, Node> }
@@ -272,7 +274,7 @@ fields! {
         atttypid: Oid, atttypmod: i32, attlen: i16, attbyval: bool, attalign: c_char, attisdropped: bool,
         attcollation: Oid,
     }
-    FormData_pg_class { relam: Oid, relkind: c_char, relpages: i32, reltuples: f32 }
+    FormData_pg_class { relam: Oid, relkind: c_char, relpages: i32, reltuples: f32, reltoastrelid: Oid }
     RelationData {
         rd_id: Oid, rd_rel: Pg<'a, FormData_pg_class>, rd_att: Pg<'a, TupleDescData>, rd_tableam: *const TableAmRoutine,
     }

@@ -128,7 +128,7 @@ impl<'a> Grouped<'a> {
             let value = substitute(output, |node| {
                 let Some(call) = node.cast::<Aggref>() else { return lift(node) };
                 let column = from_outer_join(add_output(subquery, index, node), index + 1);
-                Some(if sys::function_name(call.aggfnoid()) == AGGREGATES[0] { or_zero(column) } else { column })
+                Some(coalesce(column, sys::function_name(call.aggfnoid()) == AGGREGATES[0]))
             });
             left_join(query, rows, subquery, sys::make_ands_explicit(tests));
             value.expect("an expression")
@@ -136,14 +136,22 @@ impl<'a> Grouped<'a> {
     }
 }
 
+/// `coalesce(count, 0)`, or `coalesce(value, value)`. That keeps the join an outer one, so that the planner does not move
+/// a condition on the value down to groups that nobody asks for, where it could fail.
+///
 /// # Safety
-/// The count must be a bigint.
-unsafe fn or_zero(count: Pg<Node>) -> Pg<Node> {
+/// A count must be a bigint.
+unsafe fn coalesce(column: Pg<Node>, is_count: bool) -> Pg<Node> {
     // SAFETY: the caller vouches for it.
     unsafe {
-        let zero = sys::makeConst(pg_sys::INT8OID, -1, pg_sys::InvalidOid, 8, 0i64.into(), false, true).node();
-        let value = make::<pg_sys::CoalesceExpr>();
-        set!(value, coalescetype: pg_sys::INT8OID, args: List::from_iter([count, zero]).raw(), location: -1);
+        let zero = || sys::makeConst(pg_sys::INT8OID, -1, pg_sys::InvalidOid, 8, 0i64.into(), false, true).node();
+        let (value, otherwise) = (make::<pg_sys::CoalesceExpr>(), if is_count { zero() } else { column.deep_copy() });
+        set!(value,
+            coalescetype: column.result_type(),
+            coalescecollid: sys::exprCollation(column),
+            args: List::from_iter([column, otherwise]).raw(),
+            location: -1,
+        );
         value.node()
     }
 }

@@ -38,13 +38,22 @@ pub struct Position<'a> {
     /// Above it are only ANDs, and perhaps one NOT next to it.
     pub is_plain_conjunct: bool,
     pub is_in_aggregate: bool,
+    /// A CASE, a COALESCE, an OR or a FILTER above may do without it.
+    pub is_conditional: bool,
 }
 
 /// The sublinks of this query level. A list is searched item by item.
 pub fn find(slot: Slot, matters: Matters) -> Vec<Position> {
     let required = (matters == Matters::Truth).then_some(true);
     let mut found = Vec::new();
-    let mut pending = vec![Position { slot, matters, required, is_plain_conjunct: true, is_in_aggregate: false }];
+    let mut pending = vec![Position {
+        slot,
+        matters,
+        required,
+        is_plain_conjunct: true,
+        is_in_aggregate: false,
+        is_conditional: false,
+    }];
     while let Some(position) = pending.pop() {
         check_interrupts();
         match position.slot.get() {
@@ -61,6 +70,10 @@ impl<'a> Position<'a> {
         Self { slot, matters, required: None, is_plain_conjunct: false, ..self }
     }
 
+    fn conditional(self) -> Self {
+        Self { is_conditional: true, ..self }
+    }
+
     /// A child that has `value` just when this expression has `own`.
     fn equivalent(self, slot: Slot<'a>, own: bool, value: bool, matters: Matters) -> Self {
         Self { required: (self.required == Some(own)).then_some(value), ..self.child(slot, matters) }
@@ -75,7 +88,7 @@ impl<'a> Position<'a> {
             T_TargetEntry => vec![value(slot!(node.to::<pg_sys::TargetEntry>(), expr))],
             T_BoolExpr => self.of_connective(node.to()),
             T_BooleanTest => vec![self.of_test(node.to())],
-            T_CaseExpr => self.of_case(node.to()),
+            T_CaseExpr => self.conditional().of_case(node.to()),
             T_OpExpr => {
                 self.of_comparison(node.to()).unwrap_or_else(|| vec![value(slot!(node.to::<pg_sys::OpExpr>(), args))])
             }
@@ -88,7 +101,8 @@ impl<'a> Position<'a> {
             T_RowExpr => vec![value(slot!(node.to::<pg_sys::RowExpr>(), args))],
             T_ArrayExpr => vec![value(slot!(node.to::<pg_sys::ArrayExpr>(), elements))],
             T_CoalesceExpr => {
-                vec![value(slot!(node.to::<pg_sys::CoalesceExpr>(), args))]
+                let values = node.to::<pg_sys::CoalesceExpr>().args().slots().map(value).enumerate();
+                values.map(|(index, child)| if index == 0 { child } else { child.conditional() }).collect()
             }
             T_WindowFunc => vec![
                 value(slot!(node.to::<pg_sys::WindowFunc>(), args)),
@@ -98,7 +112,8 @@ impl<'a> Position<'a> {
                 let inside = Self { is_in_aggregate: true, ..self };
                 let (arguments, filter) =
                     (slot!(node.to::<pg_sys::Aggref>(), args), slot!(node.to::<pg_sys::Aggref>(), aggfilter));
-                vec![inside.child(arguments, Matters::Value), inside.child(filter, Matters::Truth)]
+                let filtered = if filter.get().is_some() { inside.conditional() } else { inside };
+                vec![filtered.child(arguments, Matters::Value), inside.child(filter, Matters::Truth)]
             }
             _ => Vec::new(),
         }
@@ -117,6 +132,7 @@ impl<'a> Position<'a> {
                 Self {
                     required: self.required.filter(|&value| value == is_and),
                     is_plain_conjunct: self.is_plain_conjunct && is_and,
+                    is_conditional: self.is_conditional || !is_and,
                     ..self.child(slot, self.matters)
                 }
             }

@@ -8,7 +8,7 @@ use super::position::{self, Matters, Position};
 use super::sublink::{Sublink, refers_to_level};
 use super::{counted, inline, mark, redundant};
 use crate::analysis::effects::{ctes_have_side_effects, has_rechecks, may_vary, reading_has_side_effects, reads_cte};
-use crate::analysis::failure::{can_fail, can_fail_before_output, can_fail_even_in_planning};
+use crate::analysis::failure::{can_fail, can_fail_before_output, can_fail_even_in_planning, has_virtual_columns};
 use crate::analysis::journal::{self, Subject};
 use crate::analysis::{Reason, require, require_on, traps};
 use crate::pg::settings::{ENABLE_AGGREGATE, ENABLE_NOT_IN, ENABLE_SEMI_JOIN, ENABLE_SET_OPS};
@@ -333,12 +333,22 @@ impl<'a> Rewriter<'a> {
         let is_own = |link: &Pg<'a, SubLink>| !self.has_outer_references(*link);
         let Some(node) = position.slot.get().and_then(Pg::cast).filter(is_own) else { return };
         let Some(grouped) = Grouped::recognise(node) else { return };
-        let fails =
-            || traps::is_in(self.original) || self.holds_with_ctes(grouped.groups().tree(), can_fail_even_in_planning);
+        let fails = || {
+            let test = |tree| can_fail_even_in_planning(tree) || has_virtual_columns(tree);
+            traps::is_in(self.original) || self.holds_with_ctes(grouped.groups().tree(), test)
+        };
+        // The ORDER BY of a subquery binds nobody, but stock keeps it, and pages of rows are written that way.
+        let is_sorted =
+            |tree| any_node(tree, |node| node.cast::<Query>().is_some_and(|it| !it.sortClause().is_empty()));
+        let mut sources = level.query.rtable().iter().map(|table| table.subquery().and_then(Tree::tree));
+        let inherits_order = level.query.sortClause().is_empty()
+            && (sources.any(is_sorted)
+                || (reads_cte(level.query) && self.ctes.iter().any(|&ctes| is_sorted(Some(ctes)))));
         let rows = require_on(&ENABLE_AGGREGATE)
             .and(self.facts.wants_joins[1])
             .and(require(self.markers.len() + self.groupings < MAX_REWRITES, Reason::TooMany))
             .and(require(!level.is_rechecked, Reason::Rechecked))
+            .and(require(!position.is_conditional && !inherits_order, Reason::Position))
             .and_then(|()| require(!self.has_outer_references(level.query), Reason::Correlated))
             .and_then(|()| require(!fails(), Reason::CouldFail))
             .and_then(|()| rows_for(node).ok_or(Reason::Position));

@@ -42,7 +42,7 @@ impl<'e> Computer<'e> {
             source: position_of(target, var),
             target,
             kind: Type::of(var.vartype()),
-            is_key: keys.iter().any(|&key| projection.input_of(key) == Some(target)),
+            is_key: keys.iter().any(|&key| projection.may_pass_on(target, key)),
         }));
         Some(Self {
             source: open(&inputs, projection.inputs())?,

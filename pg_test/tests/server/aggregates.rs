@@ -83,6 +83,7 @@ fn a_numeric_that_is_no_decimal_is_still_exact() {
     let mut session = server.connect();
     session.run(
         "CREATE TABLE odd AS SELECT g, n::numeric FROM generate_series(0, 2999) g, unnest(ARRAY['0', '0.000', '-1.5', '6e35', '6e35', '1e-50', '1e200', 'NaN',
+             '-1e200', '-1e-50', '-9999.9999e60', '9999.99991e60', '0e-60', '123456789e-45',
              'Infinity', '-Infinity', '99999999999999999999999999999999999', '0.00000000000000000000000000000000001', NULL]) WITH ORDINALITY u(n, i)
          WHERE hashint4(g * 100 + i::int) % 4 = 0;
          INSERT INTO odd SELECT 1, repeat('12345', 4000)::numeric; ANALYZE",
@@ -183,7 +184,7 @@ fn a_correlated_aggregate_is_grouped_once() {
         for query in [
             "SELECT id FROM few f WHERE n > (SELECT 0.4 * avg(n) FROM other o WHERE o.j = f.j)",
             "SELECT id, (SELECT count(*) + f.id FROM other o WHERE f.k = o.k AND o.j > 2), (SELECT max(t) FROM other o WHERE o.n = f.n) FROM few f",
-            "SELECT id FROM few f WHERE j = 1 OR (SELECT coalesce(sum(id), -1) FROM other o WHERE o.t = f.t AND o.id % 2 = f.k % 2) < 0",
+            "SELECT id FROM few f WHERE j <> 1 AND (SELECT coalesce(sum(id), -1) FROM other o WHERE o.t = f.t AND o.id % 2 = f.k % 2) < 0",
         ] {
             let plan = session.check(AGGREGATE, query);
             assert!(plan.nodes().iter().all(|node| node["Parent Relationship"] != "SubPlan"), "{query}");
@@ -194,6 +195,46 @@ fn a_correlated_aggregate_is_grouped_once() {
         let plan = session.check(AGGREGATE, &format!("SELECT (SELECT {stays}) FROM few f"));
         assert!(plan.nodes().iter().any(|node| node["Parent Relationship"] == "SubPlan"), "{stays}");
     }
+}
+
+#[test]
+fn a_group_that_nobody_asks_for_is_not_tested() {
+    let (_server, mut session) = with_tables();
+    session.run("CREATE TABLE few AS SELECT id FROM a WHERE id <= 10; ANALYZE few");
+    for condition in [
+        "(SELECT max(b.id) * 1000000 FROM b WHERE b.id = few.id) > 5",
+        "id = (SELECT min(id) << 1 FROM b WHERE b.id = few.id) * 500000",
+    ] {
+        session.check(AGGREGATE, &format!("SELECT id FROM few WHERE {condition}"));
+    }
+    let count = "(SELECT count(*) FROM b WHERE b.j = f.id)";
+    let mut stay = vec![
+        format!("SELECT coalesce(id, {count}) FROM few f"),
+        format!("SELECT id FROM few f WHERE id > 0 OR {count} > 1"),
+        format!("SELECT {count} FROM (TABLE few ORDER BY id DESC LIMIT 5) f"),
+    ];
+    if session.try_run("ALTER TABLE b ADD v2 int GENERATED ALWAYS AS (1 / (id - 999)) VIRTUAL").is_ok() {
+        stay.push("SELECT (SELECT sum(v2) FROM b WHERE b.id = f.id) FROM few f".into());
+    }
+    for query in stay {
+        let plan = session.explain("force", "ANALYZE", &query);
+        assert!(plan.nodes().iter().any(|node| node["Parent Relationship"] == "SubPlan"), "{query}");
+    }
+}
+
+#[test]
+fn no_worker_is_started_where_that_would_run_a_failing_init_plan() {
+    let (_server, mut session) = with_tables();
+    session.run("SET min_parallel_table_scan_size = 0; SET parallel_setup_cost = 0");
+    session.check(AGGREGATE, "SELECT count(DISTINCT t) FROM a WHERE id >= 0 OR id = (SELECT id FROM b)");
+}
+
+#[test]
+fn nested_lists_take_no_time_to_compile() {
+    let (_server, mut session) = with_tables();
+    let list = Vec::from_iter((0..16).map(|value| format!("{value}.5"))).join(", ");
+    let nested = (0..7).fold("n".to_owned(), |inner, _| format!("CASE WHEN {inner} IN ({list}) THEN 1.5 ELSE 2.5 END"));
+    session.run("SET statement_timeout = '60s'").check(AGGREGATE, &format!("SELECT sum({nested}) FROM a"));
 }
 
 #[test]

@@ -39,7 +39,8 @@ const EXPRESSIONS: [(&str, &[&str]); 10] = [
     ("i2", &[COMPARISONS, ARITHMETIC, INTEGER]),
     ("i4", &[COMPARISONS, ARITHMETIC, INTEGER]),
     ("i8", &[COMPARISONS, ARITHMETIC, INTEGER]),
-    ("nu", &[COMPARISONS, ARITHMETIC, "a * (1 - b) * 1.10; a IN (0.0, 1e18); a > 0.5; a + 1"]),
+    ("nu", &[COMPARISONS, ARITHMETIC, "a * (1 - b) * 1.10; a IN (0.0, 1e18); a > 0.5; a + 1;
+        CASE WHEN a > 1 THEN a * b WHEN b > 1 AND a / b < 0 THEN a - b ELSE coalesce(a + 1, b * 2, 0) END"]),
     ("f8", &[COMPARISONS, ARITHMETIC, "a = 'NaN'; a IN (0, 1.5)"]),
     ("f4", &[COMPARISONS, "a::float8; a < 0.1::float8"]),
     (

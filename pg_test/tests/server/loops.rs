@@ -23,7 +23,8 @@ fn no_row_is_lost_or_repeated_wherever_the_switch_comes() {
         "SELECT a.id, b.id FROM a JOIN b ON b.t = a.t AND b.j > a.j",
         "SELECT a.t, b.t FROM a LEFT JOIN b ON b.id = a.j AND b.j <> 2 WHERE b.t IS DISTINCT FROM a.t",
         "SELECT a.id, b.v FROM a LEFT JOIN b ON b.n = a.n AND b.j = a.j",
-        "SELECT id FROM a WHERE EXISTS (SELECT FROM b WHERE b.t = a.t AND b.j <> a.j)",
+        "SELECT id FROM a WHERE EXISTS (SELECT FROM b WHERE b.t = a.t AND b.j <> 2)",
+        "SELECT id FROM a WHERE EXISTS (SELECT FROM b WHERE b.id = a.id AND b.j <> a.j)",
         "SELECT id FROM a WHERE NOT EXISTS (SELECT FROM b WHERE b.n = a.n)",
     ] {
         session.in_every_setting(|session, is_parallel, _| {
@@ -99,7 +100,7 @@ fn an_order_that_the_plan_relies_on_is_kept() {
     for (node, query) in [
         (NODE, "SELECT a.u, b.t FROM a JOIN b ON b.id = a.id * 7 ORDER BY a.u"),
         (NODE, "SELECT a.u FROM a JOIN b ON b.j = a.j AND b.id > a.id WHERE a.id < 30 ORDER BY a.u"),
-        (NODE, "SELECT u FROM a WHERE NOT EXISTS (SELECT FROM b WHERE b.t = a.t AND b.j > a.j) ORDER BY u"),
+        (NODE, "SELECT u FROM a WHERE NOT EXISTS (SELECT FROM b WHERE b.id = a.id AND b.j > a.j) ORDER BY u"),
         (NODE, "SELECT string_agg(t, '') FROM (SELECT b.t FROM a JOIN b ON b.id = a.id * 7 ORDER BY a.u) s"),
         ("WinnowLookup", "SELECT a.u, b.t FROM a LEFT JOIN b ON b.u = a.u WHERE a.id < 99 ORDER BY a.u"),
     ] {
@@ -201,6 +202,11 @@ fn a_loop_stays_where_hashing_would_test_more_rows() {
     session.run(SERIAL).run("DROP INDEX b_n_j_idx; CREATE INDEX ON b (j, n)");
     let range = "SELECT count(b.id) FROM a LEFT JOIN b ON b.j = a.j AND b.n BETWEEN a.id AND a.id + 2";
     assert!(session.explain("force", "COSTS", range).names().is_empty());
+    let first_match = "SELECT id FROM a WHERE NOT EXISTS (SELECT FROM b WHERE b.t = a.t AND b.id > a.id)";
+    assert!(session.explain("force", "COSTS", first_match).names().is_empty());
+    let cached =
+        session.explain("force", "COSTS", "SELECT count(b.t) FROM a LEFT JOIN b ON b.j = a.j AND b.id + 1 = 2");
+    assert!(cached.names().is_empty() && cached.nodes().iter().any(|node| node["Node Type"] == "Memoize"));
     let plan = session.check(NODE, "SELECT count(b.j) FROM a LEFT JOIN b ON b.id = a.id AND b.t ILIKE '%7%'");
     assert!(plan.node(NODE)["Plans"][1]["Filter"].is_null() && plan.node(NODE)["Join Filter"].is_string());
 }
@@ -222,4 +228,45 @@ fn a_first_page_reads_no_outer_row_past_its_last() {
     session.run(SERIAL).run("CREATE INDEX ON a (id); SET enable_sort = off; SET winnow.switch_after = 9999");
     let query = "SELECT a.id, b.t FROM a JOIN b USING (id) WHERE a.j IS NULL OR a.j >= 0 ORDER BY a.id LIMIT 100";
     assert_eq!(session.check(NODE, query).node(NODE)["Plans"][0]["Plans"][0]["Actual Rows"].as_f64(), Some(100.0));
+}
+
+#[test]
+fn large_values_are_read_only_where_the_index_leads() {
+    let (_server, mut session) = with_indexes();
+    session.run(SERIAL).run(
+        "CREATE TABLE docs AS SELECT i AS id, repeat(md5(i::text), 1500) AS body FROM generate_series(1, 600) i;
+         CREATE UNIQUE INDEX ON docs (id); CREATE INDEX ON docs (md5(body)); ANALYZE docs",
+    );
+    let query = |condition: &str| format!("SELECT count(d.id) FROM a LEFT JOIN docs d ON {condition}");
+    assert!(session.explain("force", "COSTS", &query("md5(d.body) = a.t")).names().is_empty());
+    for condition in ["d.id = a.id * 100 AND md5(d.body) <> 'x'", "d.id = a.id * 100 AND d.body || '' = a.t"] {
+        let plan = session.check(NODE, &query(condition));
+        assert!(plan.node(NODE)["Join Filter"].as_str().is_some_and(|filter| filter.contains("body")), "{condition}");
+    }
+}
+
+#[test]
+fn the_table_is_not_filtered_ahead_of_its_policy() {
+    let (_server, mut session) = with_indexes();
+    session.run(SERIAL).run(
+        "ALTER TABLE b ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON b USING (j = current_setting('app.j')::int);
+         CREATE ROLE clerk; GRANT SELECT ON a, b TO clerk; SET ROLE clerk; SET app.j = 1",
+    );
+    let plan = session.check(NODE, "SELECT count(b.t) FROM a LEFT JOIN b ON b.id = a.id AND b.n > 100");
+    assert_eq!(plan.node(NODE)["Plans"][1]["Actual Rows"].as_f64(), Some(16000.0));
+}
+
+#[test]
+fn rows_that_stock_never_reaches_raise_no_error() {
+    let (_server, mut session) = with_indexes();
+    session.run(SERIAL).run(
+        r#"CREATE TABLE mixed AS SELECT -i AS id, 'a' COLLATE "C" AS x, 'b' COLLATE "POSIX" AS y FROM generate_series(1, 5000) i;
+           CREATE TABLE docs AS SELECT i AS id, CASE i WHEN 20 THEN '1' ELSE '[]' END::jsonb AS j FROM generate_series(1, 5000) i;
+           CREATE UNIQUE INDEX ON mixed (id); CREATE UNIQUE INDEX ON docs (id); ANALYZE; SET enable_hashagg = off"#,
+    );
+    session.check(NODE, "SELECT count(x) FROM a LEFT JOIN mixed m ON m.id = a.id AND x < y");
+    let stops =
+        "VALUES (1) EXCEPT (SELECT id FROM docs JOIN b USING (id) WHERE jsonb_array_length(docs.j) >= 0 ORDER BY id)";
+    session.run("SET winnow.enable_set_ops = off");
+    assert_eq!(session.answer_in("force", stops), session.answer_in("off", stops));
 }

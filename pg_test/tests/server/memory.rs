@@ -95,6 +95,11 @@ fn groups_stay_within_the_budget() {
     ] {
         assert_bounded(&server, node, &format!("SELECT sum(length(t)) FROM ({groups}) s"), "100800000");
     }
+    server.connect().run(
+        "CREATE TABLE long AS SELECT i, repeat(md5(i::text), 3000) AS t FROM generate_series(1, 400) i; ANALYZE long",
+    );
+    assert_bounded(&server, "WinnowDistinct", "SELECT sum(length(t)) FROM (SELECT DISTINCT t FROM long) s", "38400000");
+    assert_bounded(&server, "WinnowAggregate", "SELECT count(DISTINCT t) FILTER (WHERE i > 1) FROM long", "399");
     let inflated = "SELECT count(DISTINCT repeat(t, 1000)) FROM big WHERE i <= 600";
     assert_bounded(&server, "WinnowAggregate", inflated, "600");
 }

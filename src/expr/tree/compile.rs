@@ -11,6 +11,8 @@ use crate::pg::{Pg, sys};
 /// Larger expressions are left to PostgreSQL. Each step holds a column.
 const MAX_NESTING: usize = 16;
 const MAX_STEPS: usize = 256;
+/// The left side of a list is compiled for each element, so nested lists could take any time.
+const MAX_VISITS: usize = 4096;
 /// PostgreSQL hashes a longer list faster than we search it.
 const MAX_LISTED: usize = 1024;
 /// A list for any operator but an equality of words or strings takes steps for each element.
@@ -20,13 +22,16 @@ pub struct Compiler<'p, 'e, 'n> {
     program: &'p mut Program<'e>,
     column_of: Numbering<'n>,
     depth: usize,
+    visits: usize,
+    /// What must be so for a row to reach the current part, as in [`Step::Reach`].
+    path: Vec<(Operand, bool, bool)>,
     /// The `x` of the innermost `CASE x WHEN`.
     case_value: Option<Operand>,
 }
 
 impl<'p, 'e, 'n> Compiler<'p, 'e, 'n> {
     pub fn new(program: &'p mut Program<'e>, column_of: Numbering<'n>) -> Self {
-        Self { program, column_of, depth: 0, case_value: None }
+        Self { program, column_of, depth: 0, visits: 0, path: Vec::new(), case_value: None }
     }
 
     pub fn top(mut self, expr: Pg<'e, Node>, wants_decimals: bool) -> Option<Operand> {
@@ -36,11 +41,29 @@ impl<'p, 'e, 'n> Compiler<'p, 'e, 'n> {
         }
     }
 
-    pub(super) fn push(&mut self, step: Step) -> Option<Operand> {
+    fn intern(&mut self, step: Step, reach: Option<usize>) -> Option<usize> {
         let steps = &mut self.program.steps;
-        let index = steps.iter().position(|known| *known == step).unwrap_or(steps.len());
-        steps.extend((index == steps.len()).then_some(step));
-        (index < MAX_STEPS).then_some(Operand::Step(index))
+        let is_alike = |known: &(Step, Option<usize>)| known.0 == step && (known.1.is_none() || known.1 == reach);
+        let index = steps.iter().position(is_alike).unwrap_or(steps.len());
+        steps.extend((index == steps.len()).then_some((step, reach)));
+        (index < MAX_STEPS).then_some(index)
+    }
+
+    pub(super) fn push(&mut self, step: Step) -> Option<Operand> {
+        let mut around = None;
+        for index in (0..self.path.len()).filter(|_| step.is_costly()) {
+            let (test, value, holds) = self.path[index];
+            around = Some(self.intern(Step::Reach { around, test, value, holds }, None)?);
+        }
+        self.intern(step, around).map(Operand::Step)
+    }
+
+    /// Compiles parts, of which each may add to the path of those after it.
+    fn branching<T>(&mut self, compile: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+        let len = self.path.len();
+        let result = compile(self);
+        self.path.truncate(len);
+        result
     }
 
     /// For a step that is unsure where PostgreSQL may fail.
@@ -60,6 +83,7 @@ impl<'p, 'e, 'n> Compiler<'p, 'e, 'n> {
 
     /// A numeric gives decimals.
     pub(super) fn value(&mut self, expr: Pg<'e, Node>) -> Option<Operand> {
+        self.visits = Some(self.visits + 1).filter(|&visits| visits <= MAX_VISITS)?;
         self.depth = Some(self.depth + 1).filter(|&depth| depth <= MAX_NESTING)?;
         let (inner, is_decimal) = (expr.without_relabel(), gives_decimals(expr));
         let operand =
@@ -96,23 +120,37 @@ impl<'p, 'e, 'n> Compiler<'p, 'e, 'n> {
         let (id, kind) = (param.paramid() as usize, Type::of(param.node().result_type()));
         match param.paramkind() {
             pg_sys::ParamKind::PARAM_EXEC => self.push_partial(Step::Param { is_internal: true, id, kind }),
-            pg_sys::ParamKind::PARAM_EXTERN if self.program.estate.has_plain_param(param) => {
+            pg_sys::ParamKind::PARAM_EXTERN
+                if self.program.estate.is_none_or(|estate| estate.has_plain_param(param)) =>
+            {
                 self.push(Step::Param { is_internal: false, id, kind })
             }
             _ => None,
         }
     }
 
-    fn connect(&mut self, decider: bool, parts: Vec<Operand>) -> Option<Operand> {
-        let (&first, rest) = parts.split_first()?;
-        rest.iter().try_fold(first, |before, &next| self.push(Step::Connect { decider, parts: [before, next] }))
+    fn connect<T>(
+        &mut self,
+        decider: bool,
+        parts: impl IntoIterator<Item = T>,
+        compile: impl Fn(&mut Self, T) -> Option<Operand>,
+    ) -> Option<Operand> {
+        self.branching(|this| {
+            let mut all = None;
+            for part in parts {
+                let next = compile(this, part)?;
+                this.path.push((next, decider, false));
+                all = all.map_or(Some(next), |before| this.push(Step::Connect { decider, parts: [before, next] }));
+                all?;
+            }
+            all
+        })
     }
 
     fn connective(&mut self, expr: Pg<'e, pg_sys::BoolExpr>) -> Option<Operand> {
-        let parts: Vec<_> = expr.args().iter().map(|part| self.value(part)).collect::<Option<_>>()?;
         match expr.boolop() {
-            BoolExprType::NOT_EXPR => self.not(parts[0]),
-            kind => self.connect(kind == BoolExprType::OR_EXPR, parts),
+            BoolExprType::NOT_EXPR => self.value(expr.args().first()?).and_then(|test| self.not(test)),
+            kind => self.connect(kind == BoolExprType::OR_EXPR, expr.args().iter(), Self::value),
         }
     }
 
@@ -141,22 +179,32 @@ impl<'p, 'e, 'n> Compiler<'p, 'e, 'n> {
 
     fn case(&mut self, case: Pg<'e, pg_sys::CaseExpr>, is_decimal: bool) -> Option<Operand> {
         let own = case.arg().map_or(Some(self.case_value), |value| self.value(value).map(Some))?;
-        case.args().iter().rev().try_fold(self.value(case.defresult())?, |otherwise, when| {
-            let outer = std::mem::replace(&mut self.case_value, own);
-            let test = self.value(when.expr());
-            self.case_value = outer;
-            let branches = [self.value(when.result())?, otherwise];
-            self.push(Step::Choose { test: test?, branches, is_decimal })
+        self.branching(|this| {
+            let mut arms = Vec::new();
+            for when in case.args().iter() {
+                let outer = std::mem::replace(&mut this.case_value, own);
+                let test = this.value(when.expr());
+                this.case_value = outer;
+                this.path.push((test?, true, true));
+                arms.push((test?, this.value(when.result())?));
+                this.path.last_mut()?.2 = false;
+            }
+            arms.into_iter().try_rfold(this.value(case.defresult())?, |otherwise, (test, result)| {
+                this.push(Step::Choose { test, branches: [result, otherwise], is_decimal })
+            })
         })
     }
 
     fn coalesce(&mut self, expr: Pg<'e, pg_sys::CoalesceExpr>, is_decimal: bool) -> Option<Operand> {
-        let mut values = expr.args().iter().rev();
-        let last = self.value(values.next()?)?;
-        values.try_fold(last, |otherwise, value| {
-            let value = self.value(value)?;
-            let test = self.push(Step::IsNull(value))?;
-            self.push(Step::Choose { test, branches: [otherwise, value], is_decimal })
+        self.branching(|this| {
+            let mut values = expr.args().iter();
+            let first = this.value(values.next()?)?;
+            values.try_fold(first, |before, value| {
+                let test = this.push(Step::IsNull(before))?;
+                this.path.push((test, true, true));
+                let branches = [this.value(value)?, before];
+                this.push(Step::Choose { test, branches, is_decimal })
+            })
         })
     }
 
@@ -174,8 +222,7 @@ impl<'p, 'e, 'n> Compiler<'p, 'e, 'n> {
             return if is_any { Some(is_listed) } else { self.not(is_listed) };
         }
         let elements = Some(elements).filter(|elements| elements.len() <= MAX_UNROLLED)?;
-        let parts = elements.into_iter().map(|element| self.call(call(element))).collect::<Option<_>>()?;
-        self.connect(is_any, parts)
+        self.connect(is_any, elements, |this, element| this.call(call(element)))
     }
 }
 

@@ -21,10 +21,34 @@ pub fn float_order(value: f64) -> i64 {
     if value.is_nan() { i64::MAX } else { bits ^ (bits >> 63 & i64::MAX) }
 }
 
+/// The rows for which a step must be right.
+#[derive(Clone, Copy)]
+pub struct Rows<'a> {
+    pub live: &'a [bool],
+    /// The numbers of those live rows that reach it, unless all do.
+    pub reached: Option<&'a [u64]>,
+}
+
+/// Lists the rows for which it is as `holds` says that the test has this value.
+pub fn reach(rows: Rows, test: View, (value, holds): (bool, bool), reached: &mut Vec<u64>) {
+    let mut count = 0;
+    reached.resize(rows.reached.map_or(rows.live.len(), <[u64]>::len), 0);
+    let mut offer = |row: usize| {
+        reached[count] = row as u64;
+        count += usize::from(rows.live[row] & (((test.flags[row] == 0) & ((test.words[row] != 0) == value)) == holds));
+    };
+    match rows.reached {
+        Some(around) => around.iter().for_each(|&row| offer(row as usize)),
+        None => (0..rows.live.len()).for_each(offer),
+    }
+    reached.truncate(count);
+}
+
 /// The rows of a register that a step writes.
 struct Target<'a, T> {
     values: &'a mut [T],
     flags: &'a mut [u8],
+    reached: Option<&'a [u64]>,
 }
 
 fn sized<'a, T: Copy + Default>(values: &'a mut Vec<T>, flags: &'a mut Vec<u8>, len: usize) -> Target<'a, T> {
@@ -32,7 +56,7 @@ fn sized<'a, T: Copy + Default>(values: &'a mut Vec<T>, flags: &'a mut Vec<u8>, 
         values.resize(len.next_power_of_two(), T::default());
         flags.resize(values.len(), 0);
     }
-    Target { values: &mut values[..len], flags: &mut flags[..len] }
+    Target { values: &mut values[..len], flags: &mut flags[..len], reached: None }
 }
 
 impl<T: Copy + Default> Target<'_, T> {
@@ -43,17 +67,30 @@ impl<T: Copy + Default> Target<'_, T> {
         self.flags.iter_mut().zip(a.1.iter().zip(b.1)).for_each(|(to, (&a, &b))| *to = a | b);
     }
 
+    /// `compute` gives a row's result, or `None` where it is unsure, and the flags of its operands.
+    #[inline(always)]
+    fn each(self, compute: impl Fn(usize) -> (Option<T>, u8)) {
+        let (len, Self { values, flags, reached }) = (self.values.len(), self);
+        let flags = &mut flags[..len];
+        if reached.is_some() {
+            flags.fill(UNSURE);
+        }
+        let mut put = |row: usize| {
+            let (result, given) = compute(row);
+            flags[row] = if result.is_none() && given == 0 { UNSURE } else { given };
+            values[row] = result.unwrap_or_default();
+        };
+        // One loop serves both, so that `compute` is inlined once.
+        (0..reached.map_or(len, <[u64]>::len))
+            .for_each(|index| put(reached.map_or(index, |rows| rows[index] as usize)));
+    }
+
     /// For one that is harmless for any values, and gives `None` where it is unsure.
     #[inline(always)]
     fn partial<A: Copy, B: Copy>(self, a: (&[A], &[u8]), b: (&[B], &[u8]), apply: impl Fn(A, B) -> Option<T>) {
-        let (values, flags) = (a.0.iter().zip(b.0), a.1.iter().zip(b.1));
-        for ((to, flag), ((&a, &b), (&a_flags, &b_flags))) in
-            self.values.iter_mut().zip(self.flags).zip(values.zip(flags))
-        {
-            let (result, flags) = (apply(a, b), a_flags | b_flags);
-            *flag = if result.is_none() && flags == 0 { UNSURE } else { flags };
-            *to = result.unwrap_or_default();
-        }
+        let len = self.values.len();
+        let (a, b) = ((&a.0[..len], &a.1[..len]), (&b.0[..len], &b.1[..len]));
+        self.each(|row| (apply(a.0[row], b.0[row]), a.1[row] | b.1[row]));
     }
 
     /// For one that reads the contents of varlenas. It skips the rows that are not live.
@@ -67,17 +104,14 @@ impl<T: Copy + Default> Target<'_, T> {
         live: &[bool],
         apply: impl Fn([&[u8]; N]) -> Option<T>,
     ) {
-        for (row, ((to, flag), &is_live)) in self.values.iter_mut().zip(self.flags).zip(live).enumerate() {
-            let (words, flags) =
-                (views.map(|view| view.words[row]), views.iter().fold(0, |all, view| all | view.flags[row]));
-            // SAFETY: the caller vouches for it.
-            let result = unsafe {
-                let is_plain = flags == 0 && is_live && !words.iter().any(|&word| is_toasted(word as *const varlena));
-                if is_plain { apply(words.map(|word| contents(word))) } else { None }
-            };
-            *flag = if result.is_none() && flags == 0 { UNSURE } else { flags };
-            *to = result.unwrap_or_default();
-        }
+        let len = self.values.len();
+        let (views, live) = (views.map(|view| (&view.words[..len], &view.flags[..len])), &live[..len]);
+        // SAFETY: the caller vouches for it.
+        self.each(|row| unsafe {
+            let (words, flags) = (views.map(|view| view.0[row]), views.iter().fold(0, |all, view| all | view.1[row]));
+            let is_plain = flags == 0 && live[row] && !words.iter().any(|&word| is_toasted(word as *const varlena));
+            (if is_plain { apply(words.map(|word| contents(word))) } else { None }, flags)
+        });
     }
 
     fn fill(self, value: T, flags: u8) {
@@ -150,8 +184,8 @@ fn trimmed(string: &[u8], is_padded: bool) -> &[u8] {
 
 /// Inline, since most strings are too short for `memcmp` to pay.
 #[inline(always)]
-fn same(a: &[u8], b: &[u8]) -> bool {
-    a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a == b)
+pub fn same(a: &[u8], b: &[u8]) -> bool {
+    a.len() == b.len() && if a.len() > 16 { a == b } else { a.iter().zip(b).all(|(a, b)| a == b) }
 }
 
 /// # Safety
@@ -159,7 +193,7 @@ fn same(a: &[u8], b: &[u8]) -> bool {
 pub unsafe fn run<'a>(
     step: &Step,
     view: &dyn Fn(Operand) -> View<'a>,
-    live: &[bool],
+    Rows { live, reached }: Rows,
     estate: Pg<EState>,
     register: &mut Register,
 ) {
@@ -168,7 +202,7 @@ pub unsafe fn run<'a>(
     let decimals_of = |operand: Operand| (view(operand).decimals, view(operand).flags);
     macro_rules! to {
         ($values:ident) => {
-            sized($values, flags, len)
+            Target { reached, ..sized($values, flags, len) }
         };
     }
     macro_rules! map {
@@ -209,7 +243,9 @@ pub unsafe fn run<'a>(
         Step::SingleToFloat(a) => map!(words, a, |word| f64::from(f32::from_bits(word as u32)).to_bits()),
         Step::IntegerToDecimal(a) => map!(decimals, a, |word| Decimal::of_integer(word as i64)),
         Step::FloatOrder(a) => map!(words, a, |word| float_order(f64::from_bits(word)) as u64),
-        Step::Calendar(part, a) => map!(words, a, |word| part.of((word as i32).into()) as u64),
+        Step::Calendar(part, a) => {
+            to!(words).partial(words_of(a), words_of(a), |word, _| Some(part.of((word as i32).into()) as u64));
+        }
         Step::Compare(accepted, [a, b]) => {
             to!(words).total(words_of(a), words_of(b), |a, b| accepts(accepted, (a as i64).cmp(&(b as i64))));
         }
@@ -220,6 +256,7 @@ pub unsafe fn run<'a>(
             map!(words, a, |word| listed.iter().fold(0, |any, &one| any | u64::from(one == word as i64)));
         }
         Step::OneOfWords(a, ref listed) => map!(words, a, |word| listed.binary_search(&(word as i64)).is_ok().into()),
+        Step::Reach { .. } => unreachable!("it makes no column"),
         Step::Connect { decider, parts } => connect(decider, parts.map(view), to!(words)),
         Step::IsNull(a) => {
             let to = to!(words);

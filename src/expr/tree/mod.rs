@@ -1,7 +1,7 @@
 //! Typed expressions that run on whole columns.
 //!
-//! Running one never raises an error. It is computed for every row, in every branch, and a row for which some step has
-//! no answer is flagged [`UNSURE`]: an overflow, a division by zero, a toasted value, a numeric of over 35 digits.
+//! Running one never raises an error. Its cheap steps are computed for every row, in every branch. A row for which some
+//! step has no answer is flagged [`UNSURE`]: an overflow, a division by zero, a toasted value, a numeric of over 35 digits.
 //! AND, OR, CASE and COALESCE drop the flag of a part that PostgreSQL would not have evaluated for that row. The caller
 //! has PostgreSQL evaluate the rows that keep it. So errors are stock's own, for the rows that stock would evaluate.
 
@@ -13,15 +13,16 @@ mod pattern;
 
 use std::ops::Range;
 
-use pgrx::pg_sys::{EState, Node};
+use pgrx::pg_sys::{EState, Node, Var};
 use winnow_engine::rows::Decimal;
 
 use super::datum::Type;
 use super::{Columns, Numbering};
-use crate::pg::Pg;
+use crate::pg::{List, Pg};
 use calendar::Part;
 pub use compile::gives_decimals;
 pub use functions::{WIDENINGS, is_ordered_as_integer};
+use kernels::Rows;
 pub use kernels::float_order;
 use pattern::Pattern;
 
@@ -95,12 +96,28 @@ enum Step {
         parts: [Operand; 2],
     },
     IsNull(Operand),
+    /// The rows that reach a part of an expression: those that reach the part around it, and for which it is as `holds`
+    /// says that the test has this value. The register's words are their numbers.
+    Reach {
+        around: Option<usize>,
+        test: Operand,
+        value: bool,
+        holds: bool,
+    },
     /// The first of the branches where the test is true, and else the second.
     Choose {
         test: Operand,
         branches: [Operand; 2],
         is_decimal: bool,
     },
+}
+
+impl Step {
+    /// Whether it takes long enough to be left out for the rows that do not reach it.
+    fn is_costly(&self) -> bool {
+        use Step::*;
+        matches!(self, Decimal(..) | Calendar(..) | OneOfStrings { .. } | SameStrings { .. } | Like(..))
+    }
 }
 
 #[derive(Default)]
@@ -119,16 +136,19 @@ pub struct View<'a> {
 }
 
 /// Any number of expressions, which share the steps that they have in common.
+#[derive(Default)]
 pub struct Program<'e> {
-    estate: Pg<'e, EState>,
-    steps: Vec<Step>,
+    /// `None` in the planner, which does not run it.
+    estate: Option<Pg<'e, EState>>,
+    /// Each with the index of a [`Step::Reach`], if it runs only for those rows. It is unsure of the others.
+    steps: Vec<(Step, Option<usize>)>,
     registers: Vec<Register>,
     can_raise: bool,
 }
 
 impl<'e> Program<'e> {
     pub fn new(estate: Pg<'e, EState>) -> Self {
-        Self { estate, steps: Vec::new(), registers: Vec::new(), can_raise: false }
+        Self { estate: Some(estate), ..Self::default() }
     }
 
     /// `None`, with the program as it was, if some part of the expression is not known. A column may have any type.
@@ -162,11 +182,20 @@ impl<'e> Program<'e> {
     /// The columns must hold live values of the Vars that they were numbered for.
     pub unsafe fn run(&mut self, steps: Range<usize>, columns: Columns, live: &[bool]) {
         self.registers.resize_with(self.steps.len(), Register::default);
+        let estate = self.estate.expect("it is the executor's");
         for index in steps {
             let (earlier, rest) = self.registers.split_at_mut(index);
             let view = |operand: Operand| view_of(earlier, operand, columns, live.len());
-            // SAFETY: the caller vouches for the columns, and each step was compiled for its operands' types.
-            unsafe { kernels::run(&self.steps[index], &view, live, self.estate, &mut rest[0]) };
+            let (step, reach) = &self.steps[index];
+            let rows = Rows { live, reached: reach.map(|reach| &earlier[reach].words[..]) };
+            match *step {
+                Step::Reach { around, test, value, holds } => {
+                    let around = around.map(|around| &earlier[around].words[..]);
+                    kernels::reach(Rows { live, reached: around }, view(test), (value, holds), &mut rest[0].words);
+                }
+                // SAFETY: the caller vouches for the columns, and each step was compiled for its operands' types.
+                _ => unsafe { kernels::run(step, &view, rows, estate, &mut rest[0]) },
+            }
         }
     }
 
@@ -174,6 +203,17 @@ impl<'e> Program<'e> {
     pub fn view<'a, 'c: 'a>(&'a self, operand: Operand, columns: Columns<'_, 'c>, len: usize) -> View<'a> {
         view_of(&self.registers, operand, columns, len)
     }
+}
+
+/// How many of the planner's expressions would have to be evaluated row by row.
+pub fn count_unknown(exprs: List<Node>) -> usize {
+    let (mut program, mut known) = (Program::default(), Vec::new());
+    let mut column_of = |var: Pg<Var>| {
+        let name = (var.varno(), var.varattno());
+        known.extend((!known.contains(&name)).then_some(name));
+        known.iter().position(|&other| other == name)
+    };
+    exprs.iter().filter(|&expr| program.add(expr, false, &mut column_of).is_none()).count()
 }
 
 fn view_of<'a, 'c: 'a>(registers: &'a [Register], operand: Operand, columns: Columns<'_, 'c>, len: usize) -> View<'a> {

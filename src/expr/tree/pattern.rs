@@ -2,6 +2,7 @@
 
 use memchr::memmem::Finder;
 
+use super::kernels::same;
 use crate::pg::sys;
 
 #[derive(Clone)]
@@ -33,8 +34,10 @@ impl Pattern {
 
     #[inline]
     pub fn matches(&self, string: &[u8]) -> bool {
-        let Some(suffix) = &self.suffix else { return string == self.prefix };
-        let middle = string.strip_prefix(&self.prefix[..]).and_then(|rest| rest.strip_suffix(&suffix[..]));
+        let Some(suffix) = &self.suffix else { return same(string, &self.prefix) };
+        let rest = string.split_at_checked(self.prefix.len()).filter(|(start, _)| same(start, &self.prefix));
+        let parts = rest.and_then(|(_, rest)| rest.split_at_checked(rest.len().checked_sub(suffix.len())?));
+        let middle = parts.filter(|(_, end)| same(end, suffix)).map(|(middle, _)| middle);
         middle.is_some_and(|middle| {
             let mut pieces = self.between.iter();
             pieces.try_fold(middle, |rest, piece| Some(&rest[piece.find(rest)? + piece.needle().len()..])).is_some()

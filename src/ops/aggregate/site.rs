@@ -119,6 +119,7 @@ impl<'a> Site<'a> {
             stock,
         };
         let child = |is_partial: bool| match is_partial {
+            true if stock_input.parallel_workers() == 0 && hazards::reads_fallible_init_plan(root) => None,
             // The order of the joins decides which rows a trap sees.
             _ if hazards.has_trap && input.reloptkind() != pgrx::pg_sys::RelOptKind::RELOPT_BASEREL => {
                 Some(stock_input).filter(|path| (path.parallel_workers() > 0) == is_partial)
@@ -152,7 +153,7 @@ impl<'a> Site<'a> {
     }
 
     /// The input's path below one of stock's. `None` if that is no plain grouping: one for each partition, one on a foreign
-    /// server, or an index lookup for a min or max.
+    /// server, an index lookup for a min or max, or the first row where all keys are constant.
     fn input_of(self, stock: Pg<'a, Path>) -> Option<Pg<'a, Path>> {
         use NodeTag::*;
         let mut path = stock;
@@ -161,7 +162,7 @@ impl<'a> Site<'a> {
             if path.parent() == self.input && !is_step {
                 return Some(path);
             }
-            if path.tag() == T_AppendPath || path.tag() == T_CustomPath {
+            if matches!(path.tag(), T_AppendPath | T_CustomPath | T_LimitPath) {
                 return None;
             }
             path = <[_; 1]>::try_from(tree::children_of_path(path)).ok()?[0];

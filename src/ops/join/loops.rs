@@ -13,7 +13,7 @@
 
 use std::ffi::CStr;
 
-use pgrx::pg_sys::{self, JoinType as PgJoin, NestLoop, Node, NodeTag, Oid, SubPlan, Var};
+use pgrx::pg_sys::{self, FuncExpr, JoinType as PgJoin, NestLoop, Node, NodeTag, Oid, SubPlan, Var};
 use winnow_engine::join::{Kind, MAX_KEYS, NullRule};
 
 use super::JoinSpec;
@@ -91,11 +91,14 @@ struct Conditions<'a> {
     residual: Vec<Pg<'a, Node>>,
 }
 
+fn is_long(node: Pg<Node>) -> bool {
+    node.cast::<Var>().is_some_and(|var| Type::of(var.vartype()).len < 0 && var.vartype() != pg_sys::NUMERICOID)
+}
+
 /// Whether a condition could take far longer than reading its row, as `body ILIKE '%a%'` can.
 fn is_costly(qual: Pg<Node>) -> bool {
-    let is_long = |var: Pg<Var>| Type::of(var.vartype()).len < 0 && var.vartype() != pg_sys::NUMERICOID;
     let is_users = |function: Oid| function.to_u32() >= pg_sys::FirstNormalObjectId;
-    sys::contain_leaked_vars(qual) && any_node(qual, |node| node.cast().is_some_and(is_long) || calls(node, &is_users))
+    sys::contain_leaked_vars(qual) && any_node(qual, |node| is_long(node) || calls(node, &is_users))
 }
 
 /// A filter and the inner side of a key meet rows that the loop never reads, so they must not be able to fail.
@@ -106,9 +109,17 @@ fn sort<'a>(
     params: &[i32],
 ) -> Conditions<'a> {
     let is_harmless = |tree: Pg<'a, Node>| conduct_of_expr(sites.statement, tree, params) == Conduct::Infallible;
-    let own = table.into_iter().flat_map(|scan| scan.quals.iter());
-    let (filter, rest): (Vec<_>, Vec<_>) = own
-        .partition(|&qual| params_in(qual).is_empty() && is_harmless(qual) && (params.is_empty() || !is_costly(qual)));
+    // A policy's condition may end up in the residual, which comes last.
+    let could_leak = |qual: Pg<Node>| sys::contain_leaked_vars(qual) && hides_rows(sites.statement);
+    // An index spares the loop most of the table's values, and those may be far larger than their pages show.
+    let is_bulky = |tree: Pg<'a, Node>| {
+        !params.is_empty() && any_node(tree, is_long) && table.is_some_and(TableScan::may_have_large_values)
+    };
+    let (filter, rest): (Vec<_>, Vec<_>) = table.into_iter().flat_map(|scan| scan.quals.iter()).partition(|&qual| {
+        let is_cheap =
+            || params.is_empty() || !(is_costly(qual) || (is_bulky(qual) && any_node(qual, Pg::is::<FuncExpr>)));
+        params_in(qual).is_empty() && is_harmless(qual) && !could_leak(qual) && is_cheap()
+    });
     let mut conditions = Conditions { filter, keys: Vec::new(), residual: Vec::new() };
     for (position, qual) in rest.into_iter().chain(join.joinqual().iter()).enumerate() {
         // The loop computes an index condition's value for each outer row, and its first Join Filter for each pair.
@@ -117,7 +128,8 @@ fn sort<'a>(
             (table.is_none() && position == 0)
                 || (is_harmless(key.stored)
                     && (is_searched || is_harmless(key.wanted))
-                    && !(sys::contain_leaked_vars(qual) && hides_rows(sites.statement)))
+                    && !could_leak(qual)
+                    && !(is_bulky(key.stored) && !(is_searched && key.stored.without_relabel().is::<Var>())))
         };
         match key_of(qual, params).filter(|key| conditions.keys.len() < MAX_KEYS && is_key(key)) {
             Some(key) => conditions.keys.push(key),
@@ -147,22 +159,25 @@ pub fn adapt<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>) ->
         let mut trees = keys.iter().map(|key| key.wanted).chain(residual.iter().copied());
         trees.any(|tree| any_node(tree, |node| exec_param(node) == Some(param)))
     };
-    // The loop stops at a row's first match, and the hash join may try another candidate before that one.
+    // The loop stops at a row's first match, and the hash join may try other candidates before that one. They could
+    // fail, and there could be many more than the index's order has put before it.
     let can_fail = |&qual: &Pg<'a, Node>| conduct_of_expr(sites.statement, qual, &params) != Conduct::Infallible;
-    let can_fail_past_match = is_single && !join.inner_unique() && residual.iter().any(can_fail);
+    let tries_past_match =
+        is_single && !join.inner_unique() && residual.iter().any(|qual| !params.is_empty() || can_fail(qual));
     // The index of `ON e.device = a.device AND e.at BETWEEN a.start AND a.stop` finds far fewer pairs than the key does.
-    // A Memoize tests each inner row once.
+    // A Memoize tests each inner row once, and keeps only those that pass.
     let is_tested_more_often = scan
         .iter()
         .flat_map(|scan| scan.quals.iter().enumerate().map(move |qual| (scan, qual)))
         .any(|(scan, (position, qual))| {
             residual.contains(&qual)
-                && (position < scan.searched || (inner.tag() == NodeTag::T_Memoize && is_costly(qual)))
+                && (position < scan.searched
+                    || (inner.tag() == NodeTag::T_Memoize && (!join.inner_unique() || is_costly(qual))))
         });
     let is_possible = !is_tested_more_often
         && params.iter().all(is_tested)
         && !any_node(join.joinqual(), Pg::is::<SubPlan>)
-        && !can_fail_past_match
+        && !tries_past_match
         && !reads_record(site.plan)
         && sites.is_stable(site.plan)
         && sites.has_stack_for(site)

@@ -14,6 +14,7 @@ use crate::hash::{Hit, Lookup, Table};
 use crate::rows::{Address, Batch, Layout, Row, prefetch, select};
 
 const MATCHED: u64 = 1 << 63;
+const MAX_NARROWING: u32 = 12;
 
 /// # Safety
 /// The row must be a live linked row.
@@ -102,6 +103,9 @@ pub struct Matcher {
     pub settled: u64,
     /// Rows to take from each chain in the next round.
     run: usize,
+    /// Only the last `batch_rows >> narrowing` cursors take part in a round, and so many of them stayed open in the last.
+    narrowing: u32,
+    stayed_open: usize,
     pairs: Vec<Hit>,
     passed: Vec<bool>,
     rows: Vec<Row>,
@@ -189,11 +193,12 @@ impl Matcher {
             return;
         }
         // Runs start at one row and double, since a semi join stops at the first match.
-        let run = self.run.min(plan.budget.batch_rows / cursors.len());
+        let waiting = cursors.len().saturating_sub((plan.budget.batch_rows >> self.narrowing).max(1));
+        let run = self.run.min(plan.budget.batch_rows / (cursors.len() - waiting));
         self.run = 2 * run;
         let skips_marked = roles.kind.settles_build_row_once();
-        let mut open = 0;
-        for index in 0..cursors.len() {
+        let mut open = waiting;
+        for index in waiting..cursors.len() {
             let Hit { probe, mut row } = cursors[index];
             for _ in 0..run {
                 // SAFETY: the rows are linked, and this is a hit or follows one in its chain.
@@ -213,6 +218,7 @@ impl Matcher {
             }
         }
         cursors.truncate(open);
+        self.stayed_open = open - waiting;
     }
 
     /// Records the matches, and leaves in `pairs` those that count.
@@ -221,8 +227,13 @@ impl Matcher {
     /// The pairs must have live rows, in the stored layout of this kind.
     unsafe fn apply(&mut self, env: &Env, kind: Kind, input: usize, matched: &mut [bool]) {
         if kind.settles_build_row_once() {
+            let passed = self.pairs.len();
             // SAFETY: such a kind has linked rows.
             select(&mut self.pairs, |pair| unsafe { mark(pair.row) });
+            // Cursors that walk one long chain in step each pair with a row before any has marked it. They take turns.
+            let is_crowded = 2 * self.pairs.len() < passed && 2 * self.stayed_open * self.run > passed;
+            self.narrowing =
+                if is_crowded { (self.narrowing + 2).min(MAX_NARROWING) } else { self.narrowing.saturating_sub(1) };
             self.settled += self.pairs.len() as u64;
         } else if kind.is_set_operation() {
             // SAFETY: the caller vouches for it.
