@@ -151,7 +151,7 @@ impl Reason {
                 "Those that do are count, sum, avg, min, max, bool_and and bool_or, with no ORDER BY.",
             ),
             Reason::TooManyAggregates => {
-                ("limit: more than 256 aggregates, or 12 with DISTINCT", "Compute them in several queries.")
+                ("limit: more than 256 aggregates, or 4 DISTINCT arguments", "Compute them in several queries.")
             }
             Reason::NoGroupKey => (
                 "a key's type or collation has no fast key",

@@ -8,7 +8,7 @@ use pgrx::pg_sys::{
 use super::edit::is_true;
 use crate::expr::datum::Type;
 use crate::node::plan::entries;
-use crate::pg::indexes::{Btree, is_partial};
+use crate::pg::indexes::{Btree, is_partial, unique_columns};
 use crate::pg::tables::{self, Size};
 use crate::pg::walk::{any_node, calls, substitute};
 use crate::pg::{List, Pg, compat, globals, make, sys, with_relation};
@@ -56,6 +56,11 @@ impl<'a> TableScan<'a> {
             self.quals.iter().take(self.searched).filter_map(|qual| qual.cast::<OpExpr>()?.args().get(1));
         self.indexes.iter().all(|&index| !is_partial(self.table, index))
             && !arguments.any(|argument| any_node(argument, calls_user))
+    }
+
+    /// Whether it searches a unique index by as many conditions as that has columns.
+    pub fn finds_one_row(&self) -> bool {
+        matches!(self.indexes[..], [index] if unique_columns(self.table, index) == Some(self.searched))
     }
 
     pub fn size(&self) -> Size {

@@ -27,6 +27,16 @@ pub fn is_partial(table: Pg<RangeTblEntry>, index: Oid) -> bool {
     with_relation(index, table.rellockmode(), |index| !unsafe { sys::RelationGetIndexPredicate(index.raw()) }.is_null())
 }
 
+/// How many columns its key has, if that is unique.
+pub fn unique_columns(table: Pg<RangeTblEntry>, index: Oid) -> Option<usize> {
+    // SAFETY: the relation is an index.
+    let form = |index: Pg<RelationData>| unsafe {
+        let form = (*index.raw()).rd_index;
+        (*form).indisunique.then_some((*form).indnkeyatts as usize)
+    };
+    with_relation(index, table.rellockmode(), form)
+}
+
 fn describe(index: Pg<RelationData>) -> Option<Btree> {
     // SAFETY: the relation is an index, and a B-tree has at least one key.
     unsafe {

@@ -97,8 +97,9 @@ impl<'p, 'e, 'n> Compiler<'p, 'e, 'n> {
         let datum = match expr.tag() {
             T_Var => Operand::Column((self.column_of)(expr.to())?),
             T_Param => self.param(expr.to())?,
-            T_Const if is_decimal && !expr.to::<Const>().constisnull() => {
-                let decimal = numeric::decimal(bytes_of(expr)?)?;
+            T_Const if is_decimal => {
+                let is_null = expr.to::<Const>().constisnull();
+                let decimal = if is_null { None } else { Some(numeric::decimal(bytes_of(expr)?)?) };
                 return self.push(Step::DecimalConstant(decimal));
             }
             T_Const => self.push(Step::Constant(word_of(expr.to())))?,

@@ -218,7 +218,10 @@ pub unsafe fn run<'a>(
             sized(words, flags, len.next_power_of_two())
                 .fill(value.unwrap_or(0), if value.is_some() { 0 } else { NULL });
         }
-        Step::DecimalConstant(value) => sized(decimals, flags, len.next_power_of_two()).fill(value, 0),
+        Step::DecimalConstant(value) => {
+            sized(decimals, flags, len.next_power_of_two())
+                .fill(value.unwrap_or_default(), if value.is_some() { 0 } else { NULL });
+        }
         // SAFETY: the plan has this parameter, and the compiler has checked one of the client's.
         Step::Param { is_internal, id, kind } => match unsafe { estate.ready_param(is_internal, id) } {
             Some((value, false)) => {

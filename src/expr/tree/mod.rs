@@ -57,7 +57,7 @@ type Accepted = [bool; 3];
 enum Step {
     /// `None` is NULL.
     Constant(Option<u64>),
-    DecimalConstant(Decimal),
+    DecimalConstant(Option<Decimal>),
     /// Of the executor, or else of the client.
     Param {
         is_internal: bool,
@@ -116,7 +116,16 @@ impl Step {
     /// Whether it takes long enough to be left out for the rows that do not reach it.
     fn is_costly(&self) -> bool {
         use Step::*;
-        matches!(self, Decimal(..) | Calendar(..) | OneOfStrings { .. } | SameStrings { .. } | Like(..))
+        matches!(
+            self,
+            NumericToDecimal(_)
+                | CompareDecimals(..)
+                | Decimal(..)
+                | Calendar(..)
+                | OneOfStrings { .. }
+                | SameStrings { .. }
+                | Like(..)
+        )
     }
 }
 

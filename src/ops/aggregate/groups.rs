@@ -14,7 +14,7 @@ use crate::pg::{List, Pg, Tree, compat, sys};
 /// Each aggregate is compared with those before it, and holds columns of its own.
 const MAX_CALLS: usize = 256;
 /// The input is fed once for each DISTINCT argument, with a column for each.
-const MAX_DISTINCT_CALLS: usize = 12;
+const MAX_DISTINCT_ARGUMENTS: usize = 4;
 
 pub fn offer_paths<'a>(site: Site<'a>, offers: &mut Offers<'a>) {
     let query = site.root.parse();
@@ -37,8 +37,14 @@ fn propose(site: Site) -> Result<Proposal, Reason> {
         }
         require(aggregates.len() <= MAX_CALLS, Reason::TooManyAggregates)?;
     }
-    let distinct_calls = aggregates.iter().filter(|call| !call.aggdistinct().is_empty()).count();
-    require(distinct_calls <= MAX_DISTINCT_CALLS, Reason::TooManyAggregates)?;
+    let repeats = |index: usize, call: Pg<Aggref>| {
+        let is_alike =
+            |other: &Pg<Aggref>| !other.aggdistinct().is_empty() && sys::equal(argument_of(*other), argument_of(call));
+        aggregates[..index].iter().any(is_alike)
+    };
+    let distinct =
+        aggregates.iter().enumerate().filter(|&(index, &call)| !call.aggdistinct().is_empty() && !repeats(index, call));
+    require(distinct.take(MAX_DISTINCT_ARGUMENTS + 1).count() <= MAX_DISTINCT_ARGUMENTS, Reason::TooManyAggregates)?;
     let calls = aggregates.iter().map(|&call| Call::of(call)).collect::<Option<_>>().ok_or(Reason::OtherAggregate)?;
     let keys = site.keys(compat::group_clauses(root))?;
     // Stock tests the cheaper conditions first: `sum(a) / sum(b) > 1 AND sum(b) <> 0` does not divide by zero.

@@ -162,8 +162,8 @@ pub fn adapt<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>) ->
     // The loop stops at a row's first match, and the hash join may try other candidates before that one. They could
     // fail, and there could be many more than the index's order has put before it.
     let can_fail = |&qual: &Pg<'a, Node>| conduct_of_expr(sites.statement, qual, &params) != Conduct::Infallible;
-    let tries_past_match =
-        is_single && !join.inner_unique() && residual.iter().any(|qual| !params.is_empty() || can_fail(qual));
+    let has_many = !params.is_empty() && !scan.as_ref().is_some_and(TableScan::finds_one_row);
+    let tries_past_match = is_single && !join.inner_unique() && residual.iter().any(|qual| has_many || can_fail(qual));
     // The index of `ON e.device = a.device AND e.at BETWEEN a.start AND a.stop` finds far fewer pairs than the key does.
     // A Memoize tests each inner row once, and keeps only those that pass.
     let is_tested_more_often = scan
@@ -171,8 +171,7 @@ pub fn adapt<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>) ->
         .flat_map(|scan| scan.quals.iter().enumerate().map(move |qual| (scan, qual)))
         .any(|(scan, (position, qual))| {
             residual.contains(&qual)
-                && (position < scan.searched
-                    || (inner.tag() == NodeTag::T_Memoize && (!join.inner_unique() || is_costly(qual))))
+                && (position < scan.searched || (inner.tag() == NodeTag::T_Memoize && (has_many || is_costly(qual))))
         });
     let is_possible = !is_tested_more_often
         && params.iter().all(is_tested)

@@ -137,7 +137,12 @@ unsafe fn add_decimals(
             }
         }
     };
-    for (&state, (&low, &high)) in targets.states.iter().zip(low.words.iter().zip(&high.words)) {
+    let mut values = low.words[..targets.states.len()].iter().zip(&high.words).map(|(&low, &high)| [low, high]);
+    let add = |total: Decimal, words| total.plus(Decimal::from_words(words));
+    let one_sum = targets.is_one_group.then(|| values.clone().try_fold(Decimal::NONE, add)).flatten();
+    for &state in &targets.states[..if one_sum.is_some() { targets.states.len().min(1) } else { targets.states.len() }]
+    {
+        let [low, high] = one_sum.map(Decimal::words).or_else(|| values.next()).unwrap_or_default();
         // SAFETY: the caller vouches for the state.
         unsafe {
             let [total, value] = [[state.word(place), state.word(place + 1)], [low, high]].map(Decimal::from_words);

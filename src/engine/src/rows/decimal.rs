@@ -93,7 +93,7 @@ impl Decimal {
 
     #[inline(always)]
     pub fn plus(self, other: Self) -> Option<Self> {
-        if self.0 as u8 == other.0 as u8 {
+        if (self.0 as u8 == other.0 as u8) | !other.is_some() {
             return self.0.checked_add(other.0 & !0xFF).map(Self);
         }
         let (a, b, scale) = self.aligned(other)?;
