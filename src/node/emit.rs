@@ -34,6 +34,8 @@ pub struct Emitter<'e> {
     targets: Vec<(usize, usize)>,
     /// The node's filter, if all of it can run on a batch. That has rows which the parent may never ask for.
     conditions: Option<Conditions<'e>>,
+    /// The same if it could raise an error, until the parent says that it will take every row.
+    risky_conditions: Option<Conditions<'e>>,
     returned: Vec<usize>,
     passed: Vec<bool>,
     kept: Vec<u32>,
@@ -50,8 +52,10 @@ impl<'e> Emitter<'e> {
     pub fn new(node: Pg<'e, PlanState>, returned: &[usize]) -> Self {
         let plan = node.plan();
         let mut source_of = |var: Pg<_>| returned.binary_search(&scan_column(var)?).ok();
-        let conditions =
-            Some(Conditions::new(node.state(), plan.qual(), &mut source_of)).filter(|all| !all.can_raise());
+        let (conditions, risky_conditions) = match Conditions::new(node.state(), plan.qual(), &mut source_of) {
+            all if all.can_raise() => (None, Some(all).filter(Conditions::is_complete)),
+            all => (Some(all), None),
+        };
         let picked: Option<Vec<usize>> =
             plan.targetlist().iter().map(|entry| source_of(entry.expr().without_relabel().cast()?)).collect();
         let picked = picked.filter(|_| conditions.is_some());
@@ -70,6 +74,7 @@ impl<'e> Emitter<'e> {
                 .collect(),
             targets,
             conditions,
+            risky_conditions,
             returned: returned.to_vec(),
             passed: Vec::new(),
             kept: Vec::new(),
@@ -84,6 +89,12 @@ impl<'e> Emitter<'e> {
     /// The index among the returned columns of one of the scan tuple. `None` if rows must be filtered one by one.
     pub fn source_of(&self, var: Pg<Var>) -> Option<usize> {
         self.returned.binary_search(&scan_column(var).filter(|_| self.filters_batches())?).ok()
+    }
+
+    pub fn expect_draining(&mut self) {
+        if !self.has_rows() {
+            self.conditions = self.conditions.take().or(self.risky_conditions.take());
+        }
     }
 
     pub fn filters_batches(&self) -> bool {

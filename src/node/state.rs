@@ -180,6 +180,9 @@ pub unsafe fn open_own<'e>(
     registry::type_of(node.plan().to())?;
     // SAFETY: the node is ours, and the caller is its parent.
     let state = unsafe { callbacks::state(node.raw()) };
+    if is_drained {
+        state.emitter.expect_draining();
+    }
     let source_of = |column: &Wanted| state.emitter.source_of(outputs[column.source].without_relabel().cast()?);
     let wanted = wanted.iter().map(|column| Some(Wanted { source: source_of(column)?, ..*column }));
     let wanted = wanted.collect::<Option<_>>().filter(|_| state.emitter.filters_batches())?;

@@ -108,6 +108,9 @@ fn only_a_row_that_stock_would_add_can_fail() {
         session.check(AGGREGATE, &format!("SELECT {harmless} FROM a"));
     }
     session.check(AGGREGATE, "SELECT j FROM a GROUP BY j HAVING sum(id) / sum(j) + 1 + 1 > 1 AND sum(j) <> 0");
+    let filtered = "SELECT count(*) FROM a LEFT JOIN b USING (id) WHERE coalesce(b.n, 1) * 1e30 * a.n > a.id";
+    session.check(AGGREGATE, filtered);
+    assert_eq!(session.answer_in("force", &filtered.replace("* 1e30", "/ a.j")).code(), "22012");
     // An error in a worker has one more line of context.
     session.run(SERIAL);
     for failing in
