@@ -25,6 +25,10 @@ use crate::runtime::{Host, Shared};
 
 /// A full table is worth filling again if it has had a hit for this many misses.
 const MAX_MISSES_A_HIT: u64 = 8;
+/// After so many misses with next to no hit, it keeps only a sample of the values, until those begin to repeat.
+const MISSES_BEFORE_SAMPLING: u64 = 1024;
+const SAMPLED_MISSES_A_HIT: u64 = 64;
+const SAMPLED_SHARE: u32 = 16;
 /// An upper bound on what the table adds to a row, and to each of its values.
 const OVERHEAD_BYTES: usize = 24;
 /// The SubPlan reads a second row, to see that there is none.
@@ -177,7 +181,10 @@ unsafe impl<'e> Execution<'e> for Results<'e> {
             return (!self.is_hit && !self.child.is_exhausted && self.child.read(TWO_ROWS))
                 .then_some(self.child.batch.len);
         }
+        let is_sampling =
+            self.cache.as_ref().is_some_and(|it| it.misses > MISSES_BEFORE_SAMPLING + SAMPLED_MISSES_A_HIT * it.hits);
         let hash = (!self.is_given_up).then(|| self.read_params());
+        let hash = hash.filter(|hash| !is_sampling || hash.is_multiple_of(SAMPLED_SHARE));
         self.is_hit = hash.is_some_and(|hash| self.find(hash));
         self.counters.scans += 1;
         *if self.is_hit { &mut self.counters.hits } else { &mut self.counters.misses } += 1;

@@ -366,3 +366,16 @@ fn a_spilled_table_is_filled_ahead_of_its_searches_unless_that_could_fail() {
         assert!(rows.contains(&built), "{built} rows in {query}");
     }
 }
+
+#[test]
+fn results_are_sampled_until_their_values_repeat() {
+    let (_server, mut session) = with_tables();
+    session.run(SERIAL).run("SET work_mem = '64MB'; SET winnow.enable_aggregate = off");
+    let query = |rows: u32| {
+        format!(
+            "SELECT sum((SELECT count(*) FROM generate_series(1, i % 3) g WHERE g < i)) FROM (SELECT n % 5000 AS i FROM generate_series(1, {rows}) n OFFSET 0) s"
+        )
+    };
+    assert!(session.check(NODE, &query(5000)).count(NODE, "Build Rows") < 1500);
+    assert!(session.check(NODE, &query(25000)).count(NODE, "Hits") > 15000);
+}

@@ -182,3 +182,12 @@ fn an_index_answers_a_test_that_is_used_as_a_value_for_few_rows() {
         }
     }
 }
+
+#[test]
+fn a_first_page_of_a_semi_join_does_not_wait_for_its_last_probe() {
+    let (_server, mut session) = with_indexed_tables();
+    let query = "SELECT count(*) FROM (SELECT id FROM medium WHERE k IN (SELECT k FROM big) LIMIT 10) s";
+    let stock = session.explain("off", "ANALYZE", query);
+    let streams = stock.nodes().iter().any(|node| node["Join Type"] == "Right Semi");
+    assert!(rows_read(&mut session, query) < if streams { 31_000.0 } else { 331_000.0 });
+}

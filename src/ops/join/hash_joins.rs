@@ -45,6 +45,8 @@ pub fn replace<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>) 
         PgJoin::JOIN_SEMI => (JoinType::Semi, INNER),
         PgJoin::JOIN_ANTI => (JoinType::Anti, INNER),
         other if compat::is_right_anti(other) => (JoinType::Anti, OUTER),
+        // Stock's Right Semi Join returns a row at its first match, and ours only after the last probe.
+        _ if site.demand.stop == Stop::Early => return None,
         _ => (JoinType::Semi, OUTER),
     };
     let may_stop = match site.demand.stop {
