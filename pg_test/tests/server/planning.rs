@@ -191,3 +191,13 @@ fn a_first_page_of_a_semi_join_does_not_wait_for_its_last_probe() {
     let streams = stock.nodes().iter().any(|node| node["Join Type"] == "Right Semi");
     assert!(rows_read(&mut session, query) < if streams { 31_000.0 } else { 331_000.0 });
 }
+
+#[test]
+fn a_small_table_is_hashed_whatever_the_estimate_of_the_other_side() {
+    let (_server, mut session) = with_indexed_tables();
+    session.run("CREATE TABLE few AS SELECT k FROM big WHERE id <= 4000; ANALYZE few");
+    for test in ["k NOT IN (TABLE few)", "NOT EXISTS (SELECT FROM few WHERE few.k = big.k)"] {
+        let plan = session.explain("auto", "ANALYZE", &format!("SELECT count(*) FROM big WHERE id % 2 = 0 AND {test}"));
+        assert_eq!(plan.count(&plan.joins()[0], "Build Rows"), 4000, "{test}");
+    }
+}

@@ -11,6 +11,7 @@ use crate::analysis::failure::{can_fail, can_fail_outside};
 use crate::analysis::hazards::{
     Hazards, ReadAhead, hides_field_names, merges_into_view, reads_foreign_table, row_bound_may_change,
 };
+use crate::analysis::renaming::renamed_path;
 use crate::analysis::{Reason, journal, planning, require, tree};
 use crate::build_probe::cost;
 use crate::build_probe::{Candidate, Exprs, KeySpec, Spec, scan_tuple};
@@ -115,7 +116,11 @@ impl<'a> Site<'a> {
         let shape = self.shape(&clauses, hazards);
         let proposals = propose(&shape);
         let is_unhashable = |reason| reason == Reason::NoEquality && clauses.has_unhashable_equality;
-        let proposals = proposals.map_err(|reason| if is_unhashable(reason) { Reason::Unhashable } else { reason })?;
+        let mut proposals =
+            proposals.map_err(|reason| if is_unhashable(reason) { Reason::Unhashable } else { reason })?;
+        if self.inner_is_surely_small() && proposals.iter().any(|proposal| proposal.build_input == INNER) {
+            proposals.retain(|proposal| proposal.build_input == INNER);
+        }
         require(must_win || !self.is_left_to_edits(), Reason::StockJoin)?;
         if let Some((number, origin)) = self.marker {
             // Stock drops a sublink that nothing reads, and does not even check its privileges.
@@ -149,6 +154,17 @@ impl<'a> Site<'a> {
             }
         }
         Ok(costs)
+    }
+
+    /// Hashing it then costs next to nothing, whereas the other side's estimate may be far too low.
+    fn inner_is_surely_small(&self) -> bool {
+        const MAX_ROWS: f64 = 8192.0;
+        // A rewritten sublink is a subquery.
+        let paths = std::iter::successors(self.sides[INNER].cheapest_total_path(), |&path| renamed_path(path));
+        let is_small = |path: Pg<Path>| path.pathtype() == NodeTag::T_SeqScan && path.parent().tuples() <= MAX_ROWS;
+        matches!(self.join_type, JoinType::Semi | JoinType::Anti | JoinType::Mark)
+            && !settings::is_forced()
+            && paths.last().is_some_and(is_small)
     }
 
     fn may_be_parallel(&self) -> bool {
