@@ -66,7 +66,7 @@ pub fn random_case(dice: &mut Dice, rows: usize, groups: usize, longest: usize) 
     };
     let (key_fields, is_skewed) = (dice.pick(&shapes).to_vec(), dice.pick(&[false, false, true]));
     let row = |number: usize| {
-        let group = if is_skewed && number % 3 > 0 { 1 } else { dice.under(groups) };
+        let group = if is_skewed && !number.is_multiple_of(3) { 1 } else { dice.under(groups) };
         let digits = dice.pick(&[1, -7, 12_345, 1 << 118, -(1 << 118)]);
         let [low, high] = Decimal::new(digits, 0).expect("it fits").words().map(|word| Value::Int(word as i64));
         // The values that a group keeps grow as the rows go on.
