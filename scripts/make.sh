@@ -67,7 +67,8 @@ demo)
 test)
     prepare
     # The slowest tests, of what is the same on every version.
-    skipped=(--skip memory:: --skip each_allocation --skip racing_workers --skip segments_run_out)
+    skipped=(--skip memory:: --skip each_allocation --skip racing_workers --skip segments_run_out
+        --skip every_aggregate_gives --skip a_spilled_table_is_filled --skip dense_integers --skip any_number_of_participants)
     if [[ -z ${QUICK:-} ]]; then
         skipped=()
         say "Testing the engine"

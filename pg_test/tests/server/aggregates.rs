@@ -46,7 +46,7 @@ fn distinct_and_union_return_each_row_once() {
             (DISTINCT, "SELECT DISTINCT t, j FROM a"),
             (DISTINCT, "SELECT DISTINCT ON (k) * FROM a ORDER BY k, j DESC NULLS LAST, t, n DESC, id"),
             (DISTINCT, "SELECT DISTINCT ON (u) v, t FROM a ORDER BY u, v, j NULLS FIRST, id"),
-            (UNION, "SELECT k, j FROM a UNION SELECT k, j FROM b UNION ALL SELECT 1, NULL UNION SELECT id, id FROM b"),
+            (UNION, "SELECT k, j FROM a UNION SELECT k, j FROM b UNION ALL SELECT 1, NULL FROM b UNION SELECT id, id FROM b"),
             (UNION, "(SELECT id FROM a UNION SELECT j FROM b) EXCEPT SELECT n FROM a WHERE n < 0"),
         ] {
             let node = name(node, is_parallel);

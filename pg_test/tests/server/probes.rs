@@ -44,6 +44,10 @@ fn probes_follow_three_valued_logic_with_any_index_and_scan() {
 fn the_table_is_built_once_the_probes_have_paid_for_it() {
     let (_server, mut session) = with_tables();
     session.run("CREATE INDEX ON s (w); CREATE INDEX ON s (j); CREATE INDEX ON s (id); ANALYZE");
+    // Stock would hash this subquery, so the probes get only a share of its cost.
+    let hashed = session.check(NODE, "SELECT count(*) FROM s x WHERE (w IN (SELECT w FROM s)) IS NULL");
+    assert!((50..500).contains(&hashed.count(NODE, "Index Probes")));
+    session.run("SET work_mem = '64kB'; SET hash_mem_multiplier = 1");
     let mut run = |outer: &str, test: &str| {
         let plan = session.check(NODE, &format!("SELECT count(*) FROM {outer} x WHERE ({test}) IS NULL"));
         [plan.count(NODE, "Index Probes"), plan.count(NODE, "Builds")]
