@@ -77,6 +77,10 @@ test)
         say "Testing inside PostgreSQL $major"
         pgrx_test
     fi
+    read -ra names <<<"${SKIP:-}"
+    for name in "${names[@]}"; do
+        skipped+=(--skip "$name")
+    done
     say "Testing against PostgreSQL $major"
     # A test waits for its server a good part of the time.
     with_server test --lib --test layers --test server -- --test-threads=$((2 * $(nproc))) "${skipped[@]}"
