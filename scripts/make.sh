@@ -46,6 +46,19 @@ ensure_duckdb() {
     export DUCKDB
 }
 
+# Django and SQLAlchemy for the tests, and ruff for the script that drives them.
+ensure_orms() {
+    local home=$WINNOW_HOME/orms wanted=pg_test/orms/requirements.txt
+    if ! cmp -s "$wanted" "$home/requirements.txt"; then
+        say "Installing Django and SQLAlchemy in $home"
+        apt_ensure python3-venv
+        python3 -m venv "$home"
+        "$home/bin/pip" install --quiet --requirement "$wanted"
+        cp "$wanted" "$home"
+    fi
+    export ORM_PYTHON=$home/bin/python
+}
+
 pgrx_test() {
     local options=() data
     if [[ $(id -u) == 0 ]]; then
@@ -66,6 +79,7 @@ demo)
     ;;
 test)
     prepare
+    ensure_orms
     # The slowest tests, of what is the same on every version.
     skipped=(--skip memory:: --skip each_allocation --skip racing_workers --skip segments_run_out
         --skip every_aggregate_gives --skip a_spilled_table_is_filled --skip dense_integers --skip any_number_of_participants)
@@ -129,6 +143,9 @@ lint)
     say "Checking formatting and lints for PostgreSQL $major"
     cargo fmt --all --check
     scripts/layers.sh
+    ensure_orms
+    "$ORM_PYTHON" -m ruff check --quiet --no-cache pg_test/orms
+    "$ORM_PYTHON" -m ruff format --quiet --no-cache --check --line-length 120 pg_test/orms
     shellcheck --external-sources scripts/*.sh .ci/run
     cargo clippy --quiet --workspace --all-targets --no-default-features --features "pg$major pg_test" -- -D warnings
     cargo clippy --quiet --package winnow-engine --all-targets --features shuttle -- -D warnings

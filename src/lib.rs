@@ -27,8 +27,13 @@ pgrx::pg_module_magic!();
 
 pgrx::extension_sql_file!("../sql/pg_winnow.sql", bootstrap);
 
-static OPERATORS: &[&dyn node::Operator] =
-    &[&ops::join::Join, &ops::set_op::SetOp, &ops::lookup::Lookup, &ops::aggregate::Aggregate];
+static OPERATORS: &[&dyn node::Operator] = &[
+    &ops::join::Join,
+    &ops::set_op::SetOp,
+    &ops::key_scan::KeyScanOperator,
+    &ops::lookup::Lookup,
+    &ops::aggregate::Aggregate,
+];
 
 /// It reads no catalog, since a parallel worker calls it very early.
 ///

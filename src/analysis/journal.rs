@@ -2,9 +2,10 @@
 
 use std::ffi::{CStr, c_char};
 
-use pgrx::pg_sys::{PlannedStmt, PlannerInfo, Query, RelOptInfo, SubLink};
+use pgrx::pg_sys::{PlannedStmt, PlannerInfo, Query, RangeTblEntry, RelOptInfo, SubLink};
 
 use super::Reason;
+use super::names::names;
 use crate::pg::walk::each_node;
 use crate::pg::{Pg, Scoped};
 
@@ -66,8 +67,31 @@ pub enum Joined {
     Stock(f64, f64),
 }
 
+/// A rule for a semi join in disguise.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rule {
+    Existence,
+    Keyed,
+    Either,
+    KeyScan,
+}
+
+impl Rule {
+    /// What it finds, and what it makes of that, as `winnow.explain` shows them.
+    pub fn describe(self) -> (&'static str, &'static str) {
+        match self {
+            Rule::Existence => ("join for existence", "rewritten to EXISTS"),
+            Rule::Keyed => ("DISTINCT by a key", "dropped"),
+            Rule::Either => ("EXISTS with OR", "rewritten to one for each arm"),
+            Rule::KeyScan => ("subquery under OR", "WinnowKeyScan"),
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Journal {
+    /// Each with the names of its tables.
+    pub rules: Vec<(Rule, Vec<u8>, Result<(), Reason>)>,
     pub reasons: Vec<(Subject, Reason)>,
     pub offers: Vec<Offer>,
     pub groupings: Vec<Grouping>,
@@ -141,6 +165,18 @@ pub fn note_grouping(
         costs.map_or_else(|reason| reason, |[serial, parallel]| Reason::Cost { stock, ours: serial.min(parallel) });
     let (level, relation) = (root.address(), relation.address());
     write(|journal| journal.groupings.push(Grouping { level, relation, name, kind: kind.into(), reason }));
+}
+
+pub fn note_rule<'a>(rule: Rule, tables: impl Iterator<Item = Pg<'a, RangeTblEntry>>, outcome: Result<(), Reason>) {
+    if is_kept() {
+        let tables = names(tables);
+        write(|journal| journal.rules.push((rule, tables, outcome)));
+    }
+}
+
+/// The rewritten statement is not the one that will run.
+pub fn withdraw_rules(reason: Reason) {
+    write(|journal| journal.rules.iter_mut().for_each(|(.., outcome)| *outcome = outcome.and(Err(reason))));
 }
 
 pub fn note_joined(what: Joined, name: &'static CStr) {

@@ -5,6 +5,7 @@ pub mod estimates;
 pub mod failure;
 pub mod hazards;
 pub mod journal;
+pub mod names;
 pub mod order;
 pub mod planning;
 pub mod plans;

@@ -29,7 +29,7 @@ pub fn may_be_sorted<'a>(statement: Pg<'a, PlannedStmt>, top: Pg<'a, Plan>) -> b
         match plan.tag() {
             T_SeqScan | T_BitmapHeapScan | T_Gather => {}
             T_Agg if plan.to::<Agg>().aggstrategy() != AggStrategy::AGG_SORTED => {}
-            T_CustomScan if tree::drives_loop(plan.to()) => {
+            T_CustomScan if tree::drives_loop(plan.to()) || tree::is_key_scan(plan) => {
                 pending.extend(plan.to::<CustomScan>().custom_plans().first())
             }
             T_CustomScan if tree::is_ours(plan.to()) => {}

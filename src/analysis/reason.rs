@@ -47,6 +47,10 @@ pub enum Reason {
     SortedInput,
     Windowed,
     Appended,
+    UnindexedArm,
+    TooManyArms,
+    LargeSubquery,
+    NeedsItsIndex,
     /// No operator is for this.
     NotServed,
 }
@@ -163,6 +167,18 @@ impl Reason {
             ),
             Reason::Windowed => ("limit: DISTINCT beside a window function", "Put the window function in a subquery."),
             Reason::Appended => ("UNION ALL removes no rows", "Stock's Append needs no hash table."),
+            Reason::UnindexedArm => (
+                "an arm of the OR has no index",
+                "Each arm must test the first column of a B-tree index, by a value or an uncorrelated subquery.",
+            ),
+            Reason::TooManyArms => ("limit: more than 16 arms in an OR", "Write values of one column as an IN list."),
+            Reason::LargeSubquery => {
+                ("the subquery is expected to be large", "If the row estimates are wrong, run ANALYZE.")
+            }
+            Reason::NeedsItsIndex => (
+                "the plan relies on the index that stock scans",
+                "That is a partial one, is ordered by an expression, or feeds a merge join.",
+            ),
             Reason::NotServed => (
                 "pg_winnow has no node for this",
                 "It serves IN, EXISTS, their negations, joins, set operations and grouping.",

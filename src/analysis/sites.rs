@@ -25,6 +25,8 @@ const MAX_DEPTH: usize = 32;
 #[derive(Clone, Copy)]
 pub struct Caller {
     pub is_read_whole: bool,
+    /// It may go backward over a scan, or ask for the scan's current row.
+    pub is_cursor: bool,
     /// The statement may ask for an order.
     pub is_ordered: bool,
     /// See `hooks::foreign_write`.
@@ -207,6 +209,10 @@ impl<'a> Sites<'a> {
         Self::of(self.statement, self.caller)
     }
 
+    pub fn is_cursor(&self) -> bool {
+        self.caller.is_cursor
+    }
+
     pub fn has_foreign_write(&self) -> bool {
         !self.statement.resultRelations().is_empty() && (self.caller.has_foreign_write)(self.statement)
     }
@@ -310,6 +316,7 @@ fn below(plan: Pg<Plan>, is_inner: bool, demand: Demand) -> Demand {
         T_SetOp if plan.to::<SetOp>().strategy() == SetOpStrategy::SETOP_SORTED => {
             Demand { stop: Stop::Early, ..demand }
         }
+        T_CustomScan if tree::is_key_scan(plan) => demand,
         T_HashJoin | T_CustomScan | T_SetOp => Demand { stop: demand.stop.max(Stop::IfEmpty), ..demand },
         _ => demand,
     }

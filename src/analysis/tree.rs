@@ -14,6 +14,7 @@ const MAX_DEPTH: usize = 100;
 pub const USUAL_NODES: usize = 8;
 
 pub const ADAPTIVE_JOIN: &CStr = c"WinnowAdaptiveJoin";
+pub const KEY_SCAN: &CStr = c"WinnowKeyScan";
 pub const AGGREGATE: &CStr = c"WinnowAggregate";
 pub const DISTINCT: &CStr = c"WinnowDistinct";
 pub const UNION: &CStr = c"WinnowUnion";
@@ -55,6 +56,11 @@ pub fn is_ours(scan: Pg<pg_sys::CustomScan>) -> bool {
 /// Whether it is a node of ours that groups its child's rows. It reads them all before it returns any, in any order.
 pub fn is_grouping(plan: Pg<Plan>) -> bool {
     plan.cast::<pg_sys::CustomScan>().is_some_and(|scan| GROUPINGS.contains(&scan.provider()))
+}
+
+/// Whether it is a node of ours that gives the rows of its first child, in their order.
+pub fn is_key_scan(plan: Pg<Plan>) -> bool {
+    plan.cast::<pg_sys::CustomScan>().is_some_and(|scan| scan.provider() == KEY_SCAN)
 }
 
 pub fn grouped_input(plan: Pg<Plan>) -> Option<Pg<Plan>> {

@@ -183,10 +183,11 @@ impl<'e> Layout<'e> {
         }
     }
 
-    /// The columns of each side for the first key that is a child's integer on both.
+    /// The columns of each side for the first strict key that is a child's integer on both.
     pub fn integer_key(&self) -> Option<[usize; 2]> {
-        let is_plain =
-            |key: &KeyColumns| key.expr.is_none() && matches!(key.equality.encoding(), KeyEncoding::Integer(_));
+        let is_plain = |key: &KeyColumns| {
+            key.is_strict && key.expr.is_none() && matches!(key.equality.encoding(), KeyEncoding::Integer(_))
+        };
         let mut pairs = self.sides[0].keys.iter().zip(&self.sides[1].keys);
         pairs.find(|(build, probe)| is_plain(build) && is_plain(probe)).map(|(build, probe)| [build.value, probe.value])
     }

@@ -40,7 +40,14 @@ pub struct Paths<'a> {
     pub partial: Option<Pg<'a, Path>>,
 }
 
-impl Paths<'_> {
+impl<'a> Paths<'a> {
+    pub fn new(serial: Pg<'a, Path>, partial: Option<Pg<'a, Path>>) -> Self {
+        if settings::is_forced() && partial.is_some() {
+            compat::disable(serial);
+        }
+        Self { serial, partial }
+    }
+
     pub fn total_costs(&self) -> [f64; 2] {
         [self.serial.total_cost(), self.partial.map_or(f64::INFINITY, |path| path.total_cost())]
     }
@@ -48,11 +55,7 @@ impl Paths<'_> {
 
 impl<'a, T: Serialize> Candidate<'a, T> {
     pub fn paths(&self, serial: &Children<'a>, parallel: Option<&Children<'a>>) -> Paths<'a> {
-        let paths = Paths { serial: self.path(serial), partial: parallel.map(|children| self.path(children)) };
-        if settings::is_forced() && paths.partial.is_some() {
-            compat::disable(paths.serial);
-        }
-        paths
+        Paths::new(self.path(serial), parallel.map(|children| self.path(children)))
     }
 
     pub fn path(&self, children: &Children<'a>) -> Pg<'a, Path> {

@@ -8,6 +8,7 @@ pub mod keys;
 pub mod numeric;
 pub mod ordering;
 pub mod projection;
+pub mod spellings;
 pub mod strings;
 pub mod tree;
 

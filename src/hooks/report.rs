@@ -4,10 +4,11 @@ use std::ffi::CStr;
 use std::ptr::null_mut;
 
 use pgrx::PgSqlErrorCode;
-use pgrx::pg_sys::{self, CmdType, Node, NodeTag, Path, PlannedStmt, PlannerInfo, Query, RangeTblEntry, SubLink};
+use pgrx::pg_sys::{self, CmdType, Node, NodeTag, Path, PlannedStmt, PlannerInfo, Query, SubLink};
 
 use super::statement;
 use crate::analysis::journal::{self, Grouping, Joined, Journal, Subject};
+use crate::analysis::names::{names, tables_of};
 use crate::analysis::{Reason, tree};
 use crate::node::{path, registry};
 use crate::pg::error::raise;
@@ -107,6 +108,10 @@ impl Report {
         };
         // SAFETY: the planner's state is in the memory context of its plan.
         let top = unsafe { Pg::new(top) };
+        self.findings.extend(journal.rules.iter().map(|(rule, tables, outcome)| {
+            let (kind, result) = rule.describe();
+            Finding { kind: kind.into(), tables: tables.clone(), outcome: outcome.map(|()| result.into()) }
+        }));
         self.read_level(top, journal);
         let subplans = top.glob().subroots().iter().zip(statement.subplans().entries());
         for (number, (level, plan)) in (1..).zip(subplans) {
@@ -225,19 +230,4 @@ fn has_only_union_all(operations: Option<Pg<Node>>) -> bool {
         any_node(operations, |node| node.cast().is_some_and(is_it))
     };
     has_union(true) && !has_union(false)
-}
-
-fn tables_of(query: Pg<Query>) -> Vec<u8> {
-    names(query.rtable().iter())
-}
-
-/// The names by which the query knows its tables. A subquery stands for those in it.
-fn names<'a>(entries: impl Iterator<Item = Pg<'a, RangeTblEntry>>) -> Vec<u8> {
-    let name = |entry: Pg<RangeTblEntry>| match entry.subquery() {
-        Some(subquery) if entry.relid() == pg_sys::InvalidOid => tables_of(subquery),
-        _ if !entry.inFromCl() && entry.rtekind() != pg_sys::RTEKind::RTE_RELATION => Vec::new(),
-        _ if entry.rtekind() == pg_sys::RTEKind::RTE_JOIN => Vec::new(),
-        _ => entry.eref().aliasname().to_bytes().to_vec(),
-    };
-    entries.map(name).filter(|name| !name.is_empty()).collect::<Vec<_>>().join(&b", "[..])
 }

@@ -8,7 +8,7 @@ use crate::analysis::sites::{Caller, Sites};
 use crate::analysis::{Reason, journal, tree};
 use crate::node::plan::with_nodes;
 use crate::node::registry;
-use crate::ops::lookup;
+use crate::ops::{key_scan, lookup};
 use crate::pg::settings::{self, Mode};
 use crate::pg::{Pg, compat, globals};
 use crate::rewrite::marker::{self, Marker};
@@ -36,10 +36,11 @@ pub fn plan<'a>(
         query.commandType() == CmdType::CMD_SELECT && (options & pg_sys::CURSOR_OPT_FAST_PLAN != 0 || !is_plain_portal);
     let caller = Caller {
         is_read_whole: !is_cursor && !is_in_function,
+        is_cursor,
         is_ordered: may_ask_for_order(query),
         has_foreign_write: foreign_write::is_in,
     };
-    let statement = choose(query, is_cursor, caller, planner);
+    let statement = choose(query, caller, planner);
     let top = statement.planTree();
     // This spares the statements that only fetch a row by its key.
     let is_trivial = top.lefttree().is_none() && top.total_cost() < 4.0 * globals::random_page_cost();
@@ -50,7 +51,7 @@ pub fn plan<'a>(
     statement
 }
 
-fn choose<'a>(query: Pg<'a, Query>, is_cursor: bool, caller: Caller, planner: Planner<'_, 'a>) -> Pg<'a, PlannedStmt> {
+fn choose<'a>(query: Pg<'a, Query>, caller: Caller, planner: Planner<'_, 'a>) -> Pg<'a, PlannedStmt> {
     let (may_rewrite, may_join_target) = (rewrite::may_apply(query), foreign_write::may_join_target(query));
     let plan_once = |query, has_foreign_write, markers| {
         plan_once(query, Planning::new(has_foreign_write, caller.is_read_whole), markers, planner)
@@ -66,12 +67,10 @@ fn choose<'a>(query: Pg<'a, Query>, is_cursor: bool, caller: Caller, planner: Pl
         journal::note_subqueries(original, Reason::ForeignWrite);
         return if must_replan { plan_once(original, true, None).statement } else { plain };
     }
-    if !may_rewrite || (is_cursor && !is_aggregated(plain)) || is_opaque(plain) {
+    if !may_rewrite || (caller.is_cursor && !is_aggregated(plain)) || is_opaque(plain) {
         return plain;
     }
-    let facts =
-        Facts { is_read_whole: caller.is_read_whole, wants_joins: lookup::leaves_to_joins(&Sites::of(plain, caller)) };
-    let Some((query, markers)) = rewrite::apply(original, facts) else { return plain };
+    let Some((query, markers)) = rewrite::apply(original, facts_of(plain, caller)) else { return plain };
     let Planned { statement, markers, .. } = plan_once(query, false, Some(markers));
     // If one of the rewrites comes to nothing, none is used, and the sublinks are served in place.
     let unserved: Vec<_> = markers.iter().filter(|marker| !marker.is_served()).collect();
@@ -81,13 +80,36 @@ fn choose<'a>(query: Pg<'a, Query>, is_cursor: bool, caller: Caller, planner: Pl
         || is_opaque(statement)
         || compat::privilege_checks(statement) != compat::privilege_checks(plain)
     {
+        journal::withdraw_rules(Reason::Complex);
         return plain;
     }
     let reason = Reason::Cost { stock: cost(plain), ours: cost(statement) };
     markers.iter().for_each(|marker| journal::note(marker.origin.subject, reason));
     // Stock charges a hash join for storing each row, and a hashed subquery only for hashing it, though it stores it too.
     let storing = markers.iter().map(|marker| marker.inner_rows).sum::<f64>() * globals::cpu_tuple_cost();
-    if settings::is_forced() || (!is_too_cheap && cost(statement) < cost(plain) + storing) { statement } else { plain }
+    if settings::is_forced() || (!is_too_cheap && cost(statement) < cost(plain) + storing) {
+        return statement;
+    }
+    journal::withdraw_rules(reason);
+    plain
+}
+
+fn facts_of(plain: Pg<PlannedStmt>, caller: Caller) -> Facts {
+    let sites = Sites::of(plain, caller);
+    // The time to plan grows about with the square of the tables.
+    let pairs = sites.nodes.iter().filter(|site| site.plan.as_scan().is_some_and(|scan| scan.scanrelid() > 0)).count()
+        as f64
+        / 2.0;
+    Facts {
+        is_read_whole: caller.is_read_whole,
+        is_costly_to_run: cost(plain) >= pairs * pairs * WORTH_REPLANNING * globals::cpu_operator_cost()
+            || settings::is_forced(),
+        wants_joins: if key_scan::is_promising(&sites) {
+            [Err(Reason::Indexed); 2]
+        } else {
+            lookup::leaves_to_joins(&sites)
+        },
+    }
 }
 
 struct Planned<'a> {

@@ -1,9 +1,10 @@
 //! Making the server hash an array, as it does a constant one.
 
-use pgrx::pg_sys::{self, CaseExpr, CaseWhen, Node, Oid, OpExpr, Plan, ProjectSet, ScalarArrayOpExpr};
+use pgrx::pg_sys::{self, Node, Oid, Plan, ProjectSet, ScalarArrayOpExpr};
 
 use super::edit::Editor;
 use crate::node::plan::entries;
+use crate::pg::conditions::{case, comparison};
 use crate::pg::walk::substitute;
 use crate::pg::{List, Pg, make, sys};
 
@@ -39,17 +40,7 @@ pub fn hash_arrays<'a>(editor: &mut Editor<'a>, plan: Pg<'a, Plan>, hashing: &dy
             let array = List::from_iter(hashed.args().get(1).map(Pg::deep_copy));
             let length = sys::makeFuncExpr(pg_sys::F_CARDINALITY.into(), pg_sys::INT4OID, array, none, none, call);
             let least = sys::makeConst(pg_sys::INT4OID, -1, none, 4, MIN_HASHED_ELEMENTS.into(), false, true);
-            let (is_long, when, case) = (make::<OpExpr>(), make::<CaseWhen>(), make::<CaseExpr>());
-            set!(is_long,
-                opno: AT_LEAST.into(),
-                opfuncid: pg_sys::F_INT4GE.into(),
-                opresulttype: pg_sys::BOOLOID,
-                args: List::from_iter([length.node(), least.node()]).raw(),
-                location: -1,
-            );
-            set!(when, expr: is_long.raw().cast(), result: hashed.raw().cast(), location: -1);
-            set!(case, casetype: pg_sys::BOOLOID, args: List::from_iter([when]).raw(), defresult: node.raw().cast(), location: -1);
-            Some(case.node())
+            Some(case(comparison(AT_LEAST.into(), none, [length.node(), least.node()]), hashed.node(), node))
         });
         set!(plan, qual: List::of(qual).raw());
     }

@@ -13,8 +13,11 @@ use super::{Key, Keys, Spec, Sublink};
 use crate::analysis::hazards::ReadAhead;
 use crate::analysis::plans::{below_material, exec_param, has_rechecks, params_in, subplans_in};
 use crate::analysis::tree;
+use crate::expr::equality::Equality;
+use crate::expr::spellings::Compared;
 use crate::node::plan::{entries, new_node, reference};
 use crate::node::registry::FIRST_LATE_NODE_ID;
+use crate::pg::conditions::is_true;
 use crate::pg::walk::substitute;
 use crate::pg::{Handle, List, Pg, Relids, Slot, Tree, compat, make, settings, sys};
 
@@ -24,6 +27,23 @@ pub struct KeyExprs<'a> {
     pub key: Key,
     pub stored: Pg<'a, Node>,
     pub wanted: Pg<'a, Node>,
+}
+
+impl<'a> KeyExprs<'a> {
+    /// For an equality between a side that passes `is_stored` and one that passes `is_wanted`.
+    pub fn of(
+        qual: Pg<'a, Node>,
+        is_stored: impl Fn(Pg<'a, Node>) -> bool,
+        is_wanted: impl Fn(Pg<'a, Node>) -> bool,
+    ) -> Option<Self> {
+        let Compared { operation, sides: [left, right], matches_null } = Compared::of(qual)?;
+        let stored_is_left = is_stored(left);
+        let [stored, wanted] = if stored_is_left { [left, right] } else { [right, left] };
+        let is_key = (stored_is_left || is_stored(right)) && is_wanted(wanted) && subplans_in(qual).is_empty();
+        let equality = is_key
+            .then(|| Equality::of(operation.opno(), [left, right].map(Pg::result_type), operation.inputcollid()))??;
+        Some(Self { key: Key { equality, stored_is_left, matches_null, arm: 0 }, stored, wanted })
+    }
 }
 
 /// How far the child may be read, and its keys computed.
@@ -389,23 +409,12 @@ pub fn pass_keys<'a>(
     unsafe {
         if subplan.useHashTable() && subplan.unknownEqFalse() {
             // It may stand for an EXISTS, which is never NULL. Only the hashed form heeds that flag.
-            set!(subplan, testexpr: subplan.testexpr().map(|test| is_true(test)).raw());
+            set!(subplan, testexpr: subplan.testexpr().map(is_true).raw());
         }
         set!(subplan, useHashTable: false);
         if is_alike && !arguments.is_empty() {
             set!(subplan, parParam: params.raw(), args: List::from_iter(arguments).raw());
         }
-    }
-}
-
-/// # Safety
-/// The expression must be a boolean.
-pub(super) unsafe fn is_true(condition: Pg<Node>) -> Pg<Node> {
-    // SAFETY: the caller vouches for it.
-    unsafe {
-        let test = make::<pg_sys::BooleanTest>();
-        set!(test, arg: condition.raw().cast(), booltesttype: pg_sys::BoolTestType::IS_TRUE, location: -1);
-        test.node()
     }
 }
 

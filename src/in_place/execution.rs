@@ -15,6 +15,7 @@ use winnow_engine::rows::{Batch, Column, Field, select_flagged};
 
 use super::child::Child;
 use super::counters::Counters;
+use super::either::Either;
 use super::extreme::Extreme;
 use super::hashing::{Hasher, NULL_HASH};
 use super::probes::{Probes, passes};
@@ -39,7 +40,19 @@ const HASHED_PROBED_SHARE: f64 = 0.1;
 
 enum Store<'e> {
     Table { table: Box<Table>, stored: Hasher<'e>, wanted: Hasher<'e> },
+    Either(Box<Either<'e>>),
     Extreme(Box<Extreme<'e>>),
+}
+
+impl Store<'_> {
+    /// Whether the test holds for any of its tables. All are asked.
+    fn any_table(&mut self, mut test: impl FnMut(&mut Table) -> bool) -> bool {
+        match self {
+            Store::Table { table, .. } => test(table),
+            Store::Either(either) => either.tables().fold(false, |holds, table| test(table) | holds),
+            Store::Extreme(_) => false,
+        }
+    }
 }
 
 /// What the current scan does next.
@@ -119,6 +132,11 @@ impl<'e> Lookup<'e> {
         let (child, probes, store) = unsafe {
             let [scratch, context] = scan_contexts(state);
             let store = match spec.keys {
+                Keys::Equal(ref keys) if keys.iter().any(|key| key.arm > 0) => {
+                    let (exprs, budget) =
+                        ([STORED_KEYS, WANTED_KEYS].map(|side| exprs_of(scan, side)), node.limits().budget_bytes);
+                    Store::Either(Box::new(Either::new((**state, context), (keys, exprs), &fields, budget)))
+                }
                 Keys::Equal(ref keys) => {
                     let [stored, wanted] = [STORED_KEYS, WANTED_KEYS]
                         .map(|side| Hasher::new(**state, context, keys, exprs_of(scan, side), side == STORED_KEYS));
@@ -206,6 +224,9 @@ impl<'e> Lookup<'e> {
         if self.stored_rows == 0 && !(self.wants_params && self.is_probing()) && !self.fetch() {
             return Step::Done;
         }
+        if let Store::Either(either) = &mut self.store {
+            either.find();
+        }
         let Store::Table { table, wanted, .. } = &mut self.store else { return Step::Matches };
         self.wanted = None;
         if self.has_keys {
@@ -226,10 +247,7 @@ impl<'e> Lookup<'e> {
 
     fn read_ahead(&mut self) {
         let is_harmless = self.spec.read_ahead != ReadAhead::Never && !self.spec.key_can_fail;
-        if let Store::Table { table, .. } = &mut self.store
-            && is_harmless
-            && table.is_worth_doubling()
-        {
+        if is_harmless && self.store.any_table(Table::is_worth_doubling) {
             let goal = 2 * self.stored_rows;
             while self.stored_rows < goal && self.fetch() {
                 self.store_batch();
@@ -312,20 +330,28 @@ impl<'e> Lookup<'e> {
             self.counters.builds += u64::from(self.stored_rows == 0);
             self.is_pending = self.child.read(self.batch_limits);
         }
-        if let (false, Store::Table { table, .. }) = (self.is_pending, &mut self.store) {
-            table.complete();
+        if !self.is_pending {
+            self.store.any_table(|table| {
+                table.complete();
+                true
+            });
         }
         self.is_pending
     }
 
     /// Stores the child's batch. Returns whether the extreme rows have changed.
     fn store_batch(&mut self) -> bool {
-        let batch = &self.child.batch;
+        let batch = &mut self.child.batch;
         (self.is_pending, self.stored_rows) = (false, self.stored_rows + batch.len);
         let (table, stored) = match &mut self.store {
             Store::Table { table, stored, .. } => (table, stored),
             // SAFETY: the batch has just been read.
             Store::Extreme(extreme) => return unsafe { extreme.add(batch) },
+            Store::Either(either) => {
+                // SAFETY: as above.
+                unsafe { either.add(batch) };
+                return false;
+            }
         };
         self.hashes.clear();
         // SAFETY: as above.
@@ -379,6 +405,10 @@ impl<'e> Lookup<'e> {
             (Step::Loop, _) => self.next_of_loop(),
             (Step::LastNull, _) => self.null_row(Step::Done),
             (Step::Matches | Step::Nulls, Store::Extreme(extreme)) => (extreme.rows().len, Output::Store, Step::ReadOn),
+            (Step::Matches | Step::Nulls, Store::Either(either)) => match either.next() {
+                0 => (0, Output::Store, Step::ReadOn),
+                len => (len, Output::Store, Step::Matches),
+            },
             // SAFETY: the table always gets this host.
             (step @ (Step::Matches | Step::Nulls), Store::Table { table, .. }) => unsafe {
                 // Most scans stop at their first row.
@@ -397,11 +427,11 @@ impl<'e> Lookup<'e> {
                 (0, self.output, Step::ReadOn)
             }
             (Step::ReadOn, store) => {
-                let is_table = matches!(store, Store::Table { .. });
+                let (is_table, is_either) = (matches!(store, Store::Table { .. }), matches!(store, Store::Either(_)));
                 match self.wanted.filter(|_| self.is_probing()) {
                     Some(hash) => self.probe(hash),
                     None if !self.fetch() => (0, self.output, Step::Done),
-                    None if self.spec.key_can_fail => (self.child.batch.len, Output::Child, Step::Passed),
+                    None if self.spec.key_can_fail || is_either => (self.child.batch.len, Output::Child, Step::Passed),
                     None => match self.store_batch() {
                         _ if is_table => (self.choose(), Output::Chosen, Step::ReadOn),
                         has_changed => (0, self.output, if has_changed { Step::Matches } else { Step::ReadOn }),
@@ -414,8 +444,10 @@ impl<'e> Lookup<'e> {
     }
 
     fn collect_stats(&mut self) {
-        if let Store::Table { table, .. } = &mut self.store {
-            self.counters.tables.absorb(&table.take_stats());
+        match &mut self.store {
+            Store::Table { table, .. } => self.counters.tables.absorb(&table.take_stats()),
+            Store::Either(either) => self.counters.tables.absorb(&either.take_stats()),
+            Store::Extreme(_) => {}
         }
     }
 
@@ -425,6 +457,7 @@ impl<'e> Lookup<'e> {
             self.collect_stats();
             match &mut self.store {
                 Store::Table { table, .. } => **table = Table::new(&self.fields, !self.is_lone, self.budget_bytes),
+                Store::Either(either) => either.clear(),
                 Store::Extreme(extreme) => extreme.clear(),
             }
             self.host.close_files();
@@ -456,6 +489,7 @@ unsafe impl<'e> Execution<'e> for Lookup<'e> {
             (Output::Chosen, _) => &self.chosen,
             (Output::Probe, _) => self.probes.as_ref().expect("a probe has run").row(),
             (Output::Store, Store::Table { table, .. }) => table.output(),
+            (Output::Store, Store::Either(either)) => either.output(),
             (Output::Store, Store::Extreme(extreme)) => extreme.rows(),
         };
         &batch.columns[self.returned[index]]

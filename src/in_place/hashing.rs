@@ -14,8 +14,10 @@ use crate::pg::error::{Guard, check_interrupts, guard};
 use crate::pg::executor::{Function, evaluate, in_context, reset, set_value};
 use crate::pg::{List, Pg, sys};
 
-/// What stands for the hash of keys of which one is NULL. No other keys have it.
+/// What stands for the hash of keys of which one is a NULL that matches nothing. No other keys have it.
 pub const NULL_HASH: u32 = 0;
+/// Any value would do that tables seldom hold.
+const MATCHED_NULL: u64 = 0x6A09_E667_F3BC_C908;
 
 enum Value<'e> {
     Column(usize),
@@ -69,7 +71,8 @@ fn finish(hash: Option<u64>) -> u32 {
 
 /// One side of the keys. An integer needs no hash function.
 pub struct Hasher<'e> {
-    keys: Vec<(RowExpr<'e>, Option<Function<'e>>)>,
+    /// Each with what a NULL adds to the hash, if it can match.
+    keys: Vec<(RowExpr<'e>, Option<Function<'e>>, Option<u64>)>,
     /// The same, if all are integers that can be computed on whole columns.
     on_columns: Option<Box<Projection<'e>>>,
     context: Pg<'e, ExprContext>,
@@ -96,6 +99,7 @@ impl<'e> Hasher<'e> {
             (
                 RowExpr::new(node, expr),
                 (!is_integer(key)).then(|| key.equality.prepare_hash(key.stored_is_left == is_stored)),
+                key.matches_null.then_some(MATCHED_NULL),
             )
         });
         Self { keys: keys.collect(), on_columns, context }
@@ -132,7 +136,9 @@ impl<'e> Hasher<'e> {
             let columns =
                 SmallVec::<[&Column; 4]>::from_iter((0..keys.len()).map(|key| projection.column(key, column)));
             let hash = |row: usize| {
-                columns.iter().try_fold(0, |hash, column| (!column.nulls[row]).then(|| mix(hash, column.words[row])))
+                columns.iter().zip(keys.iter()).try_fold(0, |hash, (column, &(.., null))| {
+                    Some(mix(hash, if column.nulls[row] { null? } else { column.words[row] }))
+                })
             };
             return (0..len).for_each(|row| visit(finish(hash(row))));
         }
@@ -142,8 +148,10 @@ impl<'e> Hasher<'e> {
                 for row in 0..len {
                     check_interrupts();
                     reset(guard, *context);
-                    let hash = keys.iter_mut().try_fold(0u64, |hash, (expr, function)| {
-                        let value = expr.value(guard, *context, batch, row)?;
+                    let hash = keys.iter_mut().try_fold(0u64, |hash, (expr, function, null)| {
+                        let Some(value) = expr.value(guard, *context, batch, row) else {
+                            return Some(mix(hash, (*null)?));
+                        };
                         let own = function
                             .as_mut()
                             .map_or(value, |function| function.call(guard, [value]).unwrap_or(0) as u32 as u64);

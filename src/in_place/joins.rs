@@ -6,7 +6,7 @@ use pgrx::pg_sys::{self, HashJoin, Node, OpExpr, SubPlan, Var};
 use serde::Serialize;
 
 use super::arrays;
-use super::edit::{Editor, Lifted, in_scan_tuple, names_of};
+use super::edit::{Editor, KeyExprs, Lifted, in_scan_tuple, names_of};
 use crate::analysis::plans::below_material;
 use crate::node::plan::{entries, reference};
 use crate::pg::walk::{any_node, substitute};
@@ -75,14 +75,21 @@ impl<'a> Editor<'a> {
         }
     }
 
-    /// Puts a join with the same keys and conditions in the place of a Hash Join. Its second child is the hashed input.
-    pub fn replace_hash_join(&mut self, spec: (&CStr, &impl Serialize), place: Slot<'a>) {
+    /// Puts a join in the place of a Hash Join, whose Join Filter has been sorted into more keys and a residual.
+    /// Its second child is the hashed input.
+    pub fn replace_hash_join(
+        &mut self,
+        spec: (&CStr, &impl Serialize),
+        place: Slot<'a>,
+        keys: &[KeyExprs<'a>],
+        residual: Vec<Pg<'a, Node>>,
+    ) {
         let join = place.get().expect("a join").to::<HashJoin>();
         let children =
             [join.lefttree(), join.righttree().and_then(|hash| hash.lefttree())].map(|child| child.expect("an input"));
         let side = |side: usize| {
-            List::from_iter(join.hashclauses().iter().filter_map(|clause| clause.to::<OpExpr>().args().get(side)))
-                .tree()
+            let own = join.hashclauses().iter().filter_map(|clause| clause.to::<OpExpr>().args().get(side));
+            List::from_iter(own.chain(keys.iter().map(|key| [key.wanted, key.stored][side]))).tree()
         };
         // SAFETY: the scan tuple is the outputs of both children, and a Hash has those of its own.
         unsafe {
@@ -93,7 +100,7 @@ impl<'a> Editor<'a> {
                     Some(reference(first + var.varattno() as usize - 1, node))
                 }))
             };
-            let exprs = [side(1), side(0), join.joinqual().tree()].map(in_scan_tuple);
+            let exprs = [side(1), side(0), List::from_iter(residual).tree()].map(in_scan_tuple);
             let node = self.node(spec, **join, &children, children.into_iter().flat_map(names_of), &exprs);
             let [outputs, filter] = [join.targetlist().tree(), join.qual().tree()].map(in_scan_tuple);
             set!(**node, targetlist: outputs.raw(), qual: filter.raw(), parallel_aware: join.parallel_aware());

@@ -2,14 +2,13 @@
 
 use std::ffi::CStr;
 
-use pgrx::pg_sys::{self, NestLoop, NestLoopParam, Node, NodeTag, OpExpr, Plan, SeqScan, SubPlan, Var};
+use pgrx::pg_sys::{self, NestLoop, NestLoopParam, Node, NodeTag, Plan, SeqScan, Var};
 use serde::Serialize;
 
+use super::Keys;
 use super::edit::{Caution, Editor, KeyExprs, names_of, param_like, spec};
 use super::probe_plans::TableScan;
-use super::{Key, Keys};
 use crate::analysis::plans::{below_material, exec_param, exprs_of, params_in};
-use crate::expr::equality::Equality;
 use crate::node::plan::{entries, reference};
 use crate::pg::walk::{any_node, each_node, substitute};
 use crate::pg::{List, Pg, Slot, Tree, globals, make, settings, sys};
@@ -30,18 +29,11 @@ pub fn key_of<'a>(qual: Pg<'a, Node>, params: &[i32]) -> Option<KeyExprs<'a>> {
         None => exec_param(node).is_some_and(|param| params.contains(&param)),
     };
     let is_inner = |node: Pg<Node>| node.is::<Var>() && !is_outer(node);
-    let operation = qual.cast::<OpExpr>()?;
-    let [left, right] = operation.args().exactly().filter(|_| !any_node(qual, Pg::is::<SubPlan>))?;
-    let stored_is_left = any_node(left, is_inner);
-    let [stored, wanted] = if stored_is_left { [left, right] } else { [right, left] };
-    let is_key = any_node(stored, is_inner)
-        && !any_node(stored, is_outer)
-        && params_in(stored).is_empty()
-        && any_node(wanted, is_outer)
-        && !any_node(wanted, is_inner);
-    let equality = is_key
-        .then(|| Equality::of(operation.opno(), [left, right].map(Pg::result_type), operation.inputcollid()))??;
-    Some(KeyExprs { key: Key { equality, stored_is_left }, stored, wanted })
+    KeyExprs::of(
+        qual,
+        |side| any_node(side, is_inner) && !any_node(side, is_outer) && params_in(side).is_empty(),
+        |side| any_node(side, is_outer) && !any_node(side, is_inner),
+    )
 }
 
 /// The columns of its children that some expressions of a join read, each once.

@@ -8,10 +8,12 @@ pub mod arrays;
 mod child;
 mod counters;
 pub mod edit;
+mod either;
 mod execution;
 mod extreme;
 mod hashing;
 pub mod joins;
+pub mod key_scan;
 pub mod loops;
 pub mod probe_plans;
 mod probes;
@@ -19,6 +21,7 @@ mod results;
 
 use pgrx::pg_sys::Oid;
 use serde::{Deserialize, Serialize};
+use winnow_engine::join::NullRule;
 
 use crate::analysis::hazards::ReadAhead;
 use crate::expr::equality::Equality;
@@ -35,6 +38,16 @@ pub struct Key {
     pub equality: Equality,
     /// The child's value is the operator's left argument.
     pub stored_is_left: bool,
+    /// As in `IS NOT DISTINCT FROM`.
+    pub matches_null: bool,
+    /// The number of its arm of an OR. A row is wanted if it has all the keys of any one arm.
+    pub arm: u8,
+}
+
+impl Key {
+    pub fn nulls(self) -> NullRule {
+        if self.matches_null { NullRule::MatchesNull } else { NullRule::MatchesNothing }
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]

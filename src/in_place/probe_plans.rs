@@ -1,19 +1,20 @@
-//! Index scans that ask a subquery's table for a value, for a NULL, or for the integers next to a value.
+//! Index scans that ask a table for a value, for those of an array, for a NULL, or for the integers next to a value.
 
 use pgrx::pg_sys::{
-    self, BitmapHeapScan, IndexOnlyScan, IndexScan, Node, NodeTag, NullTest, Oid, OpExpr, Plan, RangeTblEntry, Scan,
-    Var,
+    self, BitmapHeapScan, BitmapIndexScan, IndexOnlyScan, IndexScan, Node, NodeTag, NullTest, Oid, OpExpr, Plan,
+    RangeTblEntry, ScalarArrayOpExpr, Scan, Var,
 };
 
-use super::edit::is_true;
 use crate::expr::datum::Type;
 use crate::node::plan::entries;
+use crate::pg::conditions::{all_of, comparison, is_true};
 use crate::pg::indexes::{Btree, is_partial, unique_columns};
 use crate::pg::tables::{self, Size};
 use crate::pg::walk::{any_node, calls, substitute};
 use crate::pg::{List, Pg, compat, globals, make, sys, with_relation};
 
 /// A scan of any kind, in terms of its table's columns.
+#[derive(Clone)]
 pub struct TableScan<'a> {
     pub(super) scan: Pg<'a, Scan>,
     pub table: Pg<'a, RangeTblEntry>,
@@ -63,6 +64,13 @@ impl<'a> TableScan<'a> {
         matches!(self.indexes[..], [index] if unique_columns(self.table, index) == Some(self.searched))
     }
 
+    /// The index whose order its rows come in, and whether that is read backward.
+    pub fn ordered_by(&self) -> Option<(Oid, bool)> {
+        let (plain, covering) = (self.scan.cast::<IndexScan>(), self.scan.cast::<IndexOnlyScan>());
+        let direction = plain.map(|scan| scan.indexorderdir()).or(covering.map(|scan| scan.indexorderdir()))?;
+        Some((self.indexes[0], direction == pg_sys::ScanDirection::BackwardScanDirection))
+    }
+
     pub fn size(&self) -> Size {
         with_relation(self.table.relid(), pg_sys::NoLock as i32, Size::on_disk)
     }
@@ -90,6 +98,8 @@ pub const WINDOW_BITS: i64 = 63;
 #[derive(Clone, Copy)]
 pub enum Search<'a> {
     Value(Pg<'a, Node>),
+    /// The elements of an array.
+    Any(Pg<'a, Node>),
     Null,
     /// `column BETWEEN value AND value | 63`.
     Window(Pg<'a, Node>),
@@ -134,20 +144,22 @@ impl<'a> Probe<'a> {
         let (column, none) = (|| self.column.deep_copy().node(), pg_sys::InvalidOid);
         // SAFETY: the caller vouches for the value.
         unsafe {
-            let compare = |operator: Oid, value: Pg<'a, Node>| {
-                let comparison = make::<OpExpr>();
-                set!(comparison,
-                    opno: operator,
-                    opfuncid: sys::get_opcode(operator),
-                    opresulttype: pg_sys::BOOLOID,
-                    inputcollid: self.collation,
-                    args: List::from_iter([column(), value.deep_copy()]).raw(),
-                    location: -1,
-                );
-                comparison.node()
-            };
+            let compare =
+                |operator, value: Pg<'a, Node>| comparison(operator, self.collation, [column(), value.deep_copy()]);
             match search {
                 Search::Value(value) => List::from_iter([compare(self.operator, value)]),
+                Search::Any(array) => {
+                    let test = make::<ScalarArrayOpExpr>();
+                    set!(test,
+                        opno: self.operator,
+                        opfuncid: sys::get_opcode(self.operator),
+                        useOr: true,
+                        inputcollid: self.collation,
+                        args: List::from_iter([column(), array.deep_copy()]).raw(),
+                        location: -1,
+                    );
+                    List::from_iter([test.node()])
+                }
                 Search::Null => {
                     let test = make::<NullTest>();
                     set!(test, arg: column().raw().cast(), nulltesttype: pg_sys::NullTestType::IS_NULL, location: -1);
@@ -174,52 +186,92 @@ impl<'a> Probe<'a> {
     /// # Safety
     /// The search's value must have the type of the operator's right argument, and read no column.
     pub(super) unsafe fn plan(&self, search: Search<'a>, id: i32) -> Pg<'a, Plan> {
-        let (TableScan { scan: model, quals, .. }, index) = (&self.scan, &self.index);
-        let position = |var: Pg<Var>| index.columns.iter().position(|&column| column == var.varattno());
+        let passes = all_of(self.scan.quals.iter().map(|qual| is_true(qual.deep_copy())));
+        // SAFETY: the caller vouches for it.
+        unsafe { self.index_scan(search, List::from_iter([self.column.deep_copy().node(), passes]), id) }
+    }
+
+    /// A scan that returns no columns.
+    ///
+    /// # Safety
+    /// As for [`Probe::plan`].
+    pub(super) unsafe fn counter(&self, search: Search<'a>, id: i32) -> Pg<'a, Plan> {
+        // SAFETY: the caller vouches for it.
+        unsafe { self.index_scan(search, List::NIL, id) }
+    }
+
+    /// # Safety
+    /// As for [`Probe::plan`].
+    pub(super) unsafe fn bitmap(&self, search: Search<'a>, id: i32) -> Pg<'a, Plan> {
+        // SAFETY: this is what the planner makes of such a path. The caller vouches for the value.
+        unsafe {
+            let (scan, condition) = (make::<BitmapIndexScan>(), self.conditions(search));
+            set!(scan, indexid: self.index.oid, indexqual: self.in_index(condition).raw(), indexqualorig: condition.raw());
+            self.complete(*scan, id, 1.0)
+        }
+    }
+
+    fn position(&self, column: Pg<Var>) -> Option<usize> {
+        self.index.columns.iter().position(|&known| known == column.varattno())
+    }
+
+    /// # Safety
+    /// The index must have every column that the expressions read.
+    unsafe fn in_index(&self, exprs: List<'a, Node>) -> List<'a, Node> {
+        // SAFETY: the caller vouches for it.
+        unsafe {
+            List::of(substitute(exprs, |node| {
+                let var = node.cast::<Var>()?;
+                let number = self.position(var)? as i16 + 1;
+                Some(sys::makeVar(pg_sys::INDEX_VAR, number, var.vartype(), var.vartypmod(), var.varcollid(), 0).node())
+            }))
+        }
+    }
+
+    /// # Safety
+    /// As for [`Probe::plan`], and the outputs must read only the table's columns.
+    unsafe fn index_scan(&self, search: Search<'a>, outputs: List<'a, Node>, id: i32) -> Pg<'a, Plan> {
+        let (index, forward) = (&self.index, pg_sys::ScanDirection::ForwardScanDirection);
         let is_covering = globals::enable_indexonlyscan()
             && !index.columns.contains(&0)
-            && !any_node(*quals, |node| node.cast().is_some_and(|var| position(var).is_none()));
-        // SAFETY: this is what the planner makes of an index path. The caller vouches for the value.
+            && !any_node(outputs, |node| node.cast().is_some_and(|var| self.position(var).is_none()));
+        // SAFETY: this is what the planner makes of an index path. The caller vouches for the rest.
         unsafe {
-            let in_index = |exprs: List<'a, Node>| {
-                List::of(substitute(exprs, |node| {
-                    let var = node.cast::<Var>()?;
-                    let number = position(var)? as i16 + 1;
-                    Some(
-                        sys::makeVar(pg_sys::INDEX_VAR, number, var.vartype(), var.vartypmod(), var.varcollid(), 0)
-                            .node(),
-                    )
-                }))
-            };
-            let tests = quals.iter().map(|qual| is_true(qual.deep_copy())).collect();
-            let outputs = List::from_iter([self.column.deep_copy().node(), sys::make_ands_explicit(tests)]);
             let condition = self.conditions(search);
-            let forward = pg_sys::ScanDirection::ForwardScanDirection;
             let (scan, outputs) = if is_covering {
                 let scan = make::<IndexOnlyScan>();
                 set!(scan,
                     indexid: index.oid,
-                    indexqual: in_index(condition).raw(),
-                    recheckqual: in_index(condition).raw(),
+                    indexqual: self.in_index(condition).raw(),
+                    recheckqual: self.in_index(condition).raw(),
                     indextlist: entries(self.index_columns().into_iter()).raw(),
                     indexorderdir: forward,
                 );
-                (*scan, in_index(outputs))
+                (*scan, self.in_index(outputs))
             } else {
                 let scan = make::<IndexScan>();
-                set!(scan, indexid: index.oid, indexqual: in_index(condition).raw(), indexqualorig: condition.raw(), indexorderdir: forward);
+                set!(scan, indexid: index.oid, indexqual: self.in_index(condition).raw(), indexqualorig: condition.raw(), indexorderdir: forward);
                 (*scan, outputs)
             };
+            set!(*scan, targetlist: entries(outputs.iter()).raw());
+            self.complete(scan, id, if is_covering { 1.0 } else { 2.0 })
+        }
+    }
+
+    /// Fills in what any new scan of the table has, for one that reads so many pages.
+    fn complete(&self, scan: Pg<'a, Scan>, id: i32, pages: f64) -> Pg<'a, Plan> {
+        let model = self.scan.scan;
+        // SAFETY: the scan is of the model's table.
+        unsafe {
             set!(scan, scanrelid: model.scanrelid());
             set!(*scan,
                 plan_node_id: id,
                 plan_rows: 1.0,
-                total_cost: globals::random_page_cost() * if is_covering { 1.0 } else { 2.0 },
-                parallel_safe: (*(**model).raw()).parallel_safe,
-                targetlist: entries(outputs.iter()).raw(),
+                total_cost: globals::random_page_cost() * pages,
+                parallel_safe: (*(*model).raw()).parallel_safe,
             );
-            *scan
         }
+        *scan
     }
 
     /// The index must have no expressions.

@@ -2,9 +2,10 @@
 
 use std::ffi::{CStr, CString};
 
-use pgrx::pg_sys::{self, ExplainState, Node, Oid, OpExpr, Plan};
+use pgrx::pg_sys::{self, ExplainState, Node, Oid, Plan};
 
-use crate::pg::{List, Pg, make, sys};
+use crate::pg::conditions::{all_of, any_of, comparison};
+use crate::pg::{List, Pg, sys};
 
 pub struct Printer<'a> {
     pub(super) state: Pg<'a, ExplainState>,
@@ -64,14 +65,27 @@ impl<'a> Printer<'a> {
         }
     }
 
-    /// Like `conditions`, for operators with their left and right arguments.
-    pub fn comparisons(&self, label: &CStr, comparisons: impl Iterator<Item = (Oid, [Pg<'a, Node>; 2])>) {
-        // SAFETY: the clause is only printed, which takes no other field.
-        let clauses = comparisons.map(|(operator, arguments)| unsafe {
-            let clause = make::<OpExpr>();
-            set!(clause, opno: operator, opresulttype: pg_sys::BOOLOID, args: List::from_iter(arguments).raw());
-            clause.node()
-        });
-        self.conditions(label, clauses.collect());
+    /// Like `conditions`, for keys.
+    pub fn comparisons(&self, label: &CStr, comparisons: impl Iterator<Item = Comparison<'a>>) {
+        // SAFETY: the clause is only printed, and a `DistinctExpr` is an `OpExpr` under another tag.
+        let clause = |key: &Comparison<'a>| unsafe {
+            let clause = comparison(key.operator, pg_sys::InvalidOid, key.arguments);
+            if !key.matches_null {
+                return clause;
+            }
+            set!(clause, type_: pg_sys::NodeTag::T_DistinctExpr);
+            sys::make_notclause(clause)
+        };
+        let keys = Vec::from_iter(comparisons);
+        let arms = keys.chunk_by(|a, b| a.arm == b.arm).map(|keys| all_of(keys.iter().map(clause)));
+        self.conditions(label, List::from_iter((!keys.is_empty()).then(|| any_of(arms))));
     }
+}
+
+pub struct Comparison<'a> {
+    pub operator: Oid,
+    pub arguments: [Pg<'a, Node>; 2],
+    pub matches_null: bool,
+    /// Those of one arm are joined by AND, and the arms by OR.
+    pub arm: u8,
 }

@@ -33,6 +33,19 @@ pub fn append<'a>(root: Pg<'a, PlannerInfo>, relation: Pg<'a, RelOptInfo>, child
     }
 }
 
+/// An Append of paths that each give a part of the relation, though each is estimated as the whole.
+pub fn append_parts<'a>(
+    root: Pg<'a, PlannerInfo>,
+    relation: Pg<'a, RelOptInfo>,
+    paths: Vec<Pg<'a, Path>>,
+) -> Pg<'a, Path> {
+    let (rows, workers) = (paths[0].rows(), paths[0].parallel_workers());
+    let path = append(root, relation, &Children { partial: vec![workers > 0; paths.len()], paths, workers });
+    // SAFETY: any estimate is harmless.
+    unsafe { set!(path, rows: rows) };
+    path
+}
+
 /// A scan of the subquery that `relation` stands for. Unless its target casts a column, it is left out of the final plan.
 pub fn subquery_scan<'a>(
     relation: Pg<'a, RelOptInfo>,

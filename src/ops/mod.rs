@@ -5,5 +5,6 @@
 
 pub mod aggregate;
 pub mod join;
+pub mod key_scan;
 pub mod lookup;
 pub mod set_op;

@@ -159,6 +159,15 @@ pub fn privilege_checks(statement: Pg<pg_sys::PlannedStmt>) -> BTreeSet<([u32; 2
     }
 }
 
+/// For a subquery that takes over entries of the query's range table. From 16 on, those refer to a list of their level.
+pub fn copy_privilege_checks<'a>(_query: Pg<'a, pg_sys::Query>, _subquery: Pg<'a, pg_sys::Query>) {
+    #[cfg(not(feature = "pg15"))]
+    // SAFETY: a check that no entry refers to is never made.
+    unsafe {
+        set!(_subquery, rteperminfos: List::<Node>::new((*_query.raw()).rteperminfos).deep_copy().raw());
+    }
+}
+
 /// The table must be locked. Virtual generated columns came with 18.
 pub fn has_virtual_columns(_table: pg_sys::Oid) -> bool {
     #[cfg(feature = "pg18")]

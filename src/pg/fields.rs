@@ -60,7 +60,7 @@ nodes! {
     SubqueryScan = T_SubqueryScan: Scan, BitmapHeapScan = T_BitmapHeapScan: Scan, CteScan = T_CteScan: Scan,
     FunctionScan = T_FunctionScan: Scan, IndexOnlyScan = T_IndexOnlyScan: Scan, IndexScan = T_IndexScan: Scan,
     BitmapIndexScan = T_BitmapIndexScan: Scan, BitmapAnd = T_BitmapAnd: Plan, BitmapOr = T_BitmapOr: Plan,
-    Hash = T_Hash: Plan, Unique = T_Unique: Plan,
+    Hash = T_Hash: Plan, Material = T_Material: Plan, Sort = T_Sort: Plan, Unique = T_Unique: Plan,
     ProjectSet = T_ProjectSet: Plan, Gather = T_Gather: Plan, GatherMerge = T_GatherMerge: Plan,
     ValuesScan = T_ValuesScan: Scan, Limit = T_Limit: Plan, Join: Plan, HashJoin = T_HashJoin: Join,
     MergeJoin = T_MergeJoin: Join, NestLoop = T_NestLoop: Join, NestLoopParam = T_NestLoopParam,
@@ -99,7 +99,7 @@ fields! {
     CaseWhen { expr: Pg<'a, Node>, result: Pg<'a, Node> }
     CoalesceExpr { args: List<'a, Node> }
     Const { consttype: Oid, constlen: i32, constvalue: Datum, constisnull: bool, constbyval: bool }
-    FuncExpr { funcid: Oid, args: List<'a, Node> }
+    FuncExpr { funcid: Oid, funcformat: CoercionForm::Type, args: List<'a, Node> }
     NullTest { arg: Pg<'a, Node>, nulltesttype: NullTestType::Type, argisrow: bool }
     OpExpr { opno: Oid, opfuncid: Oid, inputcollid: Oid, args: List<'a, Node> }
     Param { paramkind: ParamKind::Type, paramid: i32 }
@@ -133,12 +133,13 @@ fields! {
         targetList: List<'a, TargetEntry>, groupClause: List<'a, SortGroupClause>, groupingSets: List<'a, Node>,
         havingQual: Maybe<'a, Node>, distinctClause: List<'a, SortGroupClause>, sortClause: List<'a, SortGroupClause>,
         limitOffset: Maybe<'a, Node>, limitCount: Maybe<'a, Node>, rowMarks: List<'a, Node>,
-        setOperations: Maybe<'a, Node>,
+        setOperations: Maybe<'a, Node>, returningList: List<'a, Node>, withCheckOptions: List<'a, Node>,
     }
     RangeTblEntry {
         rtekind: RTEKind::Type, relid: Oid, relkind: c_char, rellockmode: i32, tablesample: Maybe<'a, TableSampleClause>,
         subquery: Maybe<'a, Query>, security_barrier: bool, functions: List<'a, Node>,
-        ctename: Option<&'a CStr>, eref: Pg<'a, Alias>, lateral: bool, inFromCl: bool, securityQuals: List<'a, Node>,
+        ctename: Option<&'a CStr>, eref: Pg<'a, Alias>, lateral: bool, inh: bool, inFromCl: bool,
+        self_reference: bool, securityQuals: List<'a, Node>,
     }
     RangeTblFunction { funcexpr: Maybe<'a, Node> }
     RangeTblRef { rtindex: i32 }
@@ -207,12 +208,15 @@ fields! {
     }
     FunctionScan { functions: List<'a, Node> }
     HashJoin { hashclauses: List<'a, Node>, hashkeys: List<'a, Node> }
-    IndexOnlyScan { indexid: Oid, indexqual: List<'a, Node>, recheckqual: List<'a, Node>, indextlist: List<'a, TargetEntry> }
+    IndexOnlyScan {
+        indexid: Oid, indexqual: List<'a, Node>, recheckqual: List<'a, Node>, indextlist: List<'a, TargetEntry>,
+        indexorderdir: ScanDirection::Type,
+    }
     BitmapAnd { bitmapplans: List<'a, Plan> }
     BitmapOr { bitmapplans: List<'a, Plan> }
     BitmapIndexScan { indexid: Oid, indexqual: List<'a, Node> }
     Hash { hashkeys: List<'a, Node> }
-    IndexScan { indexid: Oid, indexqual: List<'a, Node>, indexqualorig: List<'a, Node> }
+    IndexScan { indexid: Oid, indexqual: List<'a, Node>, indexqualorig: List<'a, Node>, indexorderdir: ScanDirection::Type }
     Join { jointype: JoinType::Type, inner_unique: bool, joinqual: List<'a, Node> }
     Gather { single_copy: bool }
     Limit { limitOffset: Maybe<'a, Node>, limitCount: Maybe<'a, Node> }
@@ -233,6 +237,7 @@ fields! {
     PlannedStmt {
         commandType: CmdType::Type, planTree: Pg<'a, Plan>, rtable: List<'a, RangeTblEntry>, subplans: List<'a, Plan>,
         rowMarks: List<'a, PlanRowMark>, resultRelations: Vec<i32>, paramExecTypes: Vec<Oid>, parallelModeNeeded: bool,
+        rewindPlanIDs: Relids<'a>,
     }
     RecursiveUnion { wtParam: i32 }
     Result { resconstantqual: Maybe<'a, Node> }
@@ -249,7 +254,7 @@ fields! {
     EState {
         es_snapshot: Maybe<'a, SnapshotData>,
         es_plannedstmt: Pg<'a, PlannedStmt>, es_query_cxt: MemoryContext, es_epq_active: Maybe<'a, EPQState>,
-        es_query_dsa: *mut dsa_area,
+        es_query_dsa: *mut dsa_area, es_subplanstates: List<'a, PlanState>,
     }
     ExplainState { analyze: bool, format: ExplainFormat::Type, deparse_cxt: List<'a, Node> }
     ExprContext {
@@ -274,7 +279,7 @@ fields! {
         atttypid: Oid, atttypmod: i32, attlen: i16, attbyval: bool, attalign: c_char, attisdropped: bool,
         attcollation: Oid,
     }
-    FormData_pg_class { relam: Oid, relkind: c_char, relpages: i32, reltuples: f32, reltoastrelid: Oid }
+    FormData_pg_class { relam: Oid, relkind: c_char, relpages: i32, reltuples: f32, reltoastrelid: Oid, relhassubclass: bool }
     RelationData {
         rd_id: Oid, rd_rel: Pg<'a, FormData_pg_class>, rd_att: Pg<'a, TupleDescData>, rd_tableam: *const TableAmRoutine,
     }
@@ -417,6 +422,17 @@ impl Pg<'_, EState> {
                 && (*list).paramFetch.is_none()
                 && (1..=(*list).numParams).contains(&id)
                 && (*(*list).params.as_ptr().add(id as usize - 1)).ptype == (*param.raw()).paramtype
+        }
+    }
+
+    /// Gives one of the executor's parameters a value that is not NULL, so that its InitPlan does not run.
+    ///
+    /// # Safety
+    /// The parameter must be one of the plan, and the value be of its type and last as long as it is read.
+    pub unsafe fn set_param(self, id: i32, value: Datum) {
+        // SAFETY: the caller vouches for it.
+        unsafe {
+            *(*self.raw()).es_param_exec_vals.add(id as usize) = ParamExecData { value, ..ParamExecData::default() };
         }
     }
 

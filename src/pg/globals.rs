@@ -14,6 +14,7 @@ macro_rules! globals {
 globals! {
     cpu_operator_cost: f64,
     cpu_tuple_cost: f64,
+    enable_bitmapscan: bool,
     enable_indexonlyscan: bool,
     enable_indexscan: bool,
     enable_parallel_append: bool,

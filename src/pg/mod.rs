@@ -7,6 +7,7 @@ mod handle;
 
 pub mod allocator;
 pub mod compat;
+pub mod conditions;
 pub mod error;
 pub mod executor;
 mod fields;

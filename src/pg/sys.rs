@@ -134,6 +134,7 @@ wrapped! {
     safe fn make_ands_implicit(clause: Pg<'a, Node>) -> List<'a, Node>;
     safe fn make_notclause(clause: Pg<'a, Node>) -> Pg<'a, Node>;
     safe fn pull_varnos(root: Maybe<'a, PlannerInfo>, tree: Maybe<'a, Node>) -> Relids<'a>;
+    safe fn pull_vars_of_level(tree: Maybe<'a, Node>, level: c_int) -> List<'a, Node>;
     safe fn RelationGetIndexList(table: Pg<'a, RelationData>) -> Vec<Oid>;
     safe fn RelationGetNumberOfBlocksInFork(table: Pg<'a, RelationData>, fork: ForkNumber::Type) -> BlockNumber;
 }
@@ -172,6 +173,7 @@ wrapped! {
     unsafe fn InstrStartNode(instrument: Pg<'a, Instrumentation>);
     unsafe fn InstrStopNode(instrument: Pg<'a, Instrumentation>, rows: f64);
     unsafe fn make_ands_explicit(clauses: List<'a, Node>) -> Pg<'a, Node>;
+    unsafe fn make_orclause(clauses: List<'a, Node>) -> Pg<'a, Node>;
     unsafe fn makeBoolConst(value: bool, is_null: bool) -> Pg<'a, Node>;
     unsafe fn makeConst(
         kind: Oid, modifier: i32, collation: Oid, len: c_int, value: Datum, is_null: bool, by_value: bool
@@ -197,6 +199,9 @@ pub fn function_name(function: Oid) -> std::string::String {
 }
 
 guarded! {
+    fn accumArrayResult(
+        builder: *mut ArrayBuildState, value: Datum, is_null: bool, element: Oid, context: MemoryContext
+    ) -> *mut ArrayBuildState;
     fn aclcheck_error(result: AclResult::Type, kind: ObjectType::Type, name: *const c_char);
     fn addRangeTableEntryForSubquery(
         pstate: *mut ParseState, subquery: *mut Query, alias: *mut Alias, lateral: bool, inFromCl: bool
@@ -257,6 +262,7 @@ guarded! {
     ) -> bool;
     fn geterrcode() -> c_int;
     fn getmissingattr(tupleDesc: TupleDesc, attnum: c_int, isnull: *mut bool) -> Datum;
+    fn initArrayResult(element: Oid, context: MemoryContext, has_own_context: bool) -> *mut ArrayBuildState;
     fn InitMaterializedSRF(call: FunctionCallInfo, flags: u32);
     fn lappend(list: *mut pg_sys::List, datum: *mut c_void) -> *mut pg_sys::List;
     fn lappend_int(list: *mut pg_sys::List, datum: c_int) -> *mut pg_sys::List;
@@ -266,7 +272,9 @@ guarded! {
     fn LWLockReleaseAll();
     fn make_parsestate(parentParseState: *mut ParseState) -> *mut ParseState;
     fn makeAlias(aliasname: *const c_char, colnames: *mut pg_sys::List) -> *mut Alias;
+    fn makeArrayResult(builder: *mut ArrayBuildState, context: MemoryContext) -> Datum;
     fn MarkGUCPrefixReserved(className: *const c_char);
+    fn MemoryContextDelete(context: MemoryContext);
     fn MemoryContextRegisterResetCallback(context: MemoryContext, cb: *mut MemoryContextCallback);
     fn on_dsm_detach(seg: *mut dsm_segment, function: on_dsm_detach_callback, arg: Datum);
     fn OpenTemporaryFile(interXact: bool) -> File;

@@ -1,8 +1,8 @@
-//! The size of a table.
+//! The size of a table, and what else its description tells.
 
-use pgrx::pg_sys::{self, RelationData};
+use pgrx::pg_sys::{self, RangeTblEntry, RelationData};
 
-use super::{Pg, sys};
+use super::{Pg, sys, with_relation};
 
 /// For a table that has never been analysed.
 const ROWS_ON_A_PAGE: f64 = 100.0;
@@ -24,6 +24,24 @@ impl Size {
             if known_pages > 0 && known_rows > 0.0 { known_rows / f64::from(known_pages) } else { ROWS_ON_A_PAGE };
         Self { pages, rows: (pages * density).round() }
     }
+}
+
+/// Whether a scan of it also reads tables that inherit from it. Its keys do not hold across those, as they do for partitions.
+pub fn has_heirs(table: Pg<RangeTblEntry>) -> bool {
+    table.inh()
+        && table.relkind() as u8 != pg_sys::RELKIND_PARTITIONED_TABLE
+        && with_relation(table.relid(), pg_sys::NoLock as i32, |table| table.rd_rel().relhassubclass())
+}
+
+/// Whether it is one plain table, with no trigger that comes before the change of a row.
+pub fn is_changed_directly(table: Pg<RangeTblEntry>) -> bool {
+    // SAFETY: the description is well-formed.
+    let has_trigger = |table: Pg<RelationData>| unsafe {
+        (*table.raw()).trigdesc.as_ref().is_some_and(|all| all.trig_update_before_row || all.trig_delete_before_row)
+    };
+    table.relkind() as u8 == pg_sys::RELKIND_RELATION
+        && !has_heirs(table)
+        && !with_relation(table.relid(), pg_sys::NoLock as i32, has_trigger)
 }
 
 /// Whether its rows are wide, or any value has been moved out of its row.

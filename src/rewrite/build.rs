@@ -7,7 +7,7 @@
 use std::ffi::CString;
 use std::ptr::null_mut;
 
-use pgrx::pg_sys::{self, BoolExpr, BoolExprType, FromExpr, JoinExpr, Node, Query, RangeTblEntry, RangeTblRef, Var};
+use pgrx::pg_sys::{self, FromExpr, JoinExpr, Node, Query, RangeTblEntry, RangeTblRef, Var};
 
 use crate::pg::{List, Pg, Relids, Slot, compat, make, sys};
 
@@ -107,14 +107,18 @@ pub unsafe fn add_condition<'a>(query: Pg<'a, Query>, condition: Pg<'a, Node>) {
     }
 }
 
-/// The parts of a condition that are joined by AND, however they are nested.
-pub fn conjuncts(condition: Option<Pg<Node>>) -> Vec<Pg<Node>> {
-    let (mut parts, mut pending) = (Vec::new(), Vec::from_iter(condition));
-    while let Some(part) = pending.pop() {
-        match part.cast::<BoolExpr>().filter(|all| all.boolop() == BoolExprType::AND_EXPR) {
-            Some(all) => pending.extend(all.args().iter().rev()),
-            None => parts.push(part),
+/// The range table indexes in a part of FROM.
+pub fn members(part: Option<Pg<Node>>) -> Vec<i32> {
+    let (mut found, mut pending) = (Vec::new(), Vec::from_iter(part));
+    while let Some(node) = pending.pop() {
+        if let Some(join) = node.cast::<JoinExpr>() {
+            pending.extend([join.larg(), join.rarg()]);
+            found.push(join.rtindex());
+        } else if let Some(from) = node.cast::<FromExpr>() {
+            pending.extend(from.fromlist().iter());
+        } else {
+            found.push(node.to::<pg_sys::RangeTblRef>().rtindex());
         }
     }
-    parts
+    found
 }

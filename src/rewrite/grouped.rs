@@ -13,11 +13,12 @@ use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, Aggref, Node, NodeTag, Oid, OpExpr, Query, SortGroupClause, SubLink, SubLinkType, Var};
 
-use super::build::{add_output, conjuncts, from_outer_join, left_join};
+use super::build::{add_output, from_outer_join, left_join};
 use super::sublink::{is_plain_select, refers_to_level};
 use crate::analysis::effects::has_side_effects;
 use crate::analysis::failure::can_fail;
 use crate::expr::equality::{Equality, KeyEncoding};
+use crate::expr::spellings::conjuncts;
 use crate::pg::walk::{any_node, each_node, substitute};
 use crate::pg::{List, Pg, Slot, make, sys};
 

@@ -12,11 +12,12 @@ use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, CaseExpr, CaseWhen, CoalesceExpr, Node, NodeTag, Query, Var};
 
-use super::build::{add_output, conjuncts, fence, from_outer_join, left_join, select_from};
+use super::build::{add_output, fence, from_outer_join, left_join, select_from};
 use super::marker::make_marker;
 use super::position::Matters;
 use super::redundant;
 use super::sublink::{Sublink, refers_to_level};
+use crate::expr::spellings::conjuncts;
 use crate::pg::walk::{any_node, substitute};
 use crate::pg::{List, Pg, Slot, Tree, make, sys};
 

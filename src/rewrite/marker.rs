@@ -9,7 +9,8 @@ use pgrx::pg_sys::{self, BoolTestType, BooleanTest, Node, PlannerInfo, RelOptInf
 use crate::analysis::Reason;
 use crate::analysis::failure::can_fail;
 use crate::analysis::journal::Subject;
-use crate::pg::{Pg, Scoped, compat, make, sys};
+use crate::pg::conditions::boolean_test;
+use crate::pg::{Pg, Scoped, compat, sys};
 
 const FIRST_LOCATION: i32 = -1000;
 /// Stock's guess for a sublink. Its guess for a marker would be that one row survives.
@@ -87,19 +88,6 @@ pub fn is_planning_rewrite() -> bool {
 
 fn update(number: usize, change: impl FnOnce(&mut Marker)) {
     MARKERS.with(|markers| change(&mut markers[number]));
-}
-
-fn boolean_test(condition: Pg<Node>, kind: BoolTestType::Type, location: i32) -> Pg<Node> {
-    // SAFETY: a boolean is passed by value, so even an argument of another type would only give a wrong result.
-    unsafe {
-        let test = make::<BooleanTest>();
-        set!(test, arg: condition.raw().cast(), booltesttype: kind, location: location);
-        test.node()
-    }
-}
-
-pub fn is_not_false(condition: Pg<Node>) -> Pg<Node> {
-    boolean_test(condition, BoolTestType::IS_NOT_FALSE, -1)
 }
 
 pub fn make_marker(number: usize, condition: Pg<Node>, unknown_matches: bool) -> Pg<Node> {

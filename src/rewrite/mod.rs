@@ -4,16 +4,22 @@
 //! fail, and only if its plan reads large inputs to their end. Every other sublink is served in place, by a lookup.
 //!
 //! [`rewriter`] walks a statement and picks the rules. The rules are [`sublink`] (NOT IN to an anti join), [`mark`],
-//! [`counted`], [`grouped`], [`redundant`] and [`inline`]. [`marker`] follows the new joins through the planner.
+//! [`counted`], [`grouped`], [`redundant`] and [`inline`], and through [`disguises`], [`existence`], [`keyed`] and [`either`].
+//! [`marker`] follows the new joins through the planner.
 
 mod build;
 mod counted;
+mod disguises;
+mod either;
+mod existence;
 mod grouped;
 mod inline;
+mod keyed;
 mod mark;
 pub mod marker;
 mod position;
 mod redundant;
+mod repeats;
 mod rewriter;
 mod sublink;
 

@@ -1,12 +1,14 @@
 //! Finding the sublinks of a statement, and rewriting those that an operator could serve.
 
-use pgrx::pg_sys::{self, CmdType, FromExpr, JoinExpr, JoinType, Node, Query, SubLink};
+use pgrx::pg_sys::{self, CmdType, FromExpr, JoinExpr, JoinType, Node, Query, SubLink, SubLinkType};
 
+use super::build::members;
 use super::grouped::Grouped;
 use super::marker::{Marker, Origin, Rewrite};
 use super::position::{self, Matters, Position};
+use super::repeats::Usage;
 use super::sublink::{Sublink, refers_to_level};
-use super::{counted, inline, mark, redundant};
+use super::{counted, disguises, inline, mark, redundant};
 use crate::analysis::effects::{ctes_have_side_effects, has_rechecks, may_vary, reading_has_side_effects, reads_cte};
 use crate::analysis::failure::{can_fail, can_fail_before_output, can_fail_even_in_planning, has_virtual_columns};
 use crate::analysis::journal::{self, Subject};
@@ -20,12 +22,14 @@ const MAX_LEVELS: i32 = 32;
 /// So is one whose WITH list is too long for our nodes.
 const CTES_PER_LEVEL: i32 = 3;
 /// Each join multiplies the orders that the planner tries.
-const MAX_REWRITES: usize = 8;
+pub(super) const MAX_REWRITES: usize = 8;
 
 /// What the caller and the plan of the statement as it stands have shown.
 #[derive(Clone, Copy)]
 pub struct Facts {
     pub is_read_whole: bool,
+    /// Running the plan takes far longer than planning its joins again.
+    pub is_costly_to_run: bool,
     /// Whether joins are called for: for sublinks that are not correlated, and for those that are.
     pub wants_joins: [Result<(), Reason>; 2],
 }
@@ -34,7 +38,7 @@ pub struct Facts {
 pub fn may_apply(statement: Pg<Query>) -> bool {
     let mut pending = vec![statement];
     while let Some(query) = pending.pop() {
-        if query.hasSubLinks() || !query.cteList().is_empty() {
+        if query.hasSubLinks() || !query.cteList().is_empty() || disguises::may_apply(query) {
             return true;
         }
         pending.extend(query.rtable().iter().filter_map(|table| table.subquery()));
@@ -56,11 +60,16 @@ pub fn apply(original: Pg<Query>, facts: Facts) -> Option<(Pg<Query>, Vec<Marker
         limit: Ok(()),
         markers: Vec::new(),
         groupings: 0,
+        plain_rewrites: 0,
         has_changed: false,
     };
     let query = original.deep_copy();
-    rewriter.visit_query(query, false);
-    rewriter.limit.inspect_err(|&reason| journal::note_subqueries(original, reason)).ok()?;
+    rewriter.visit_query(query, false, Usage::Rows);
+    if let Err(reason) = rewriter.limit {
+        journal::note_subqueries(original, reason);
+        journal::withdraw_rules(reason);
+        return None;
+    }
     (rewriter.has_changed || !rewriter.markers.is_empty()).then_some((query, rewriter.markers))
 }
 
@@ -77,11 +86,11 @@ fn left_sides_of_not_in(statement: Pg<Query>) -> Vec<Pg<Node>> {
 }
 
 /// The trees that it visits are its own copy. All its unsafe blocks rest on that.
-struct Rewriter<'a> {
-    facts: Facts,
-    original: Pg<'a, Query>,
+pub(super) struct Rewriter<'a> {
+    pub facts: Facts,
+    pub original: Pg<'a, Query>,
     /// The statement could fail if its conditions ran in another order.
-    is_fragile: bool,
+    pub is_fragile: bool,
     /// The same, but for the left sides of NOT IN. An anti join computes those for no more rows than stock does.
     is_fragile_beside_not_in: bool,
     /// The WITH lists of the current level and those around it.
@@ -93,21 +102,23 @@ struct Rewriter<'a> {
     markers: Vec<Marker>,
     /// The correlated aggregates that have become joins.
     groupings: usize,
+    /// The semi joins in disguise that have been rewritten.
+    pub plain_rewrites: usize,
     /// By a rule that needs no marker.
-    has_changed: bool,
+    pub has_changed: bool,
 }
 
 /// The query level that is being rewritten.
 #[derive(Clone, Copy)]
-struct Level<'a> {
-    query: Pg<'a, Query>,
+pub(super) struct Level<'a> {
+    pub query: Pg<'a, Query>,
     /// EvalPlanQual may recheck its rows.
-    is_rechecked: bool,
+    pub is_rechecked: bool,
 }
 
 impl<'a> Rewriter<'a> {
     /// Inner levels go first, so nothing that a rewrite adds is visited.
-    fn visit_query(&mut self, query: Pg<'a, Query>, parent_is_rechecked: bool) {
+    fn visit_query(&mut self, query: Pg<'a, Query>, parent_is_rechecked: bool, usage: Usage) {
         self.limit = self
             .limit
             .and(require(self.depth + query.cteList().len() as i32 / CTES_PER_LEVEL < MAX_LEVELS, Reason::TooDeep));
@@ -121,23 +132,23 @@ impl<'a> Rewriter<'a> {
         let outer_ctes = self.ctes.len();
         self.ctes.extend(query.cteList().tree());
         self.depth += 1;
-        self.visit_parts(query, parent_is_rechecked);
+        self.visit_parts(query, parent_is_rechecked, usage);
         self.depth -= 1;
         self.ctes.truncate(outer_ctes);
     }
 
     /// For an expression: whether it refers to a level above the current one. For a subquery: to the current one too.
-    fn has_outer_references(&self, tree: impl Tree<'a>) -> bool {
+    pub fn has_outer_references(&self, tree: impl Tree<'a>) -> bool {
         (1..=self.depth).any(|level| refers_to_level(tree, level))
     }
 
     /// EvalPlanQual sees a subquery's conditions on its parent's row only if the planner has pulled it up.
     /// It does not pull up one whose outer references are below a join that we added.
-    fn visit_mergeable(&mut self, subquery: Pg<'a, Query>, level: Level<'a>) {
+    fn visit_mergeable(&mut self, subquery: Pg<'a, Query>, level: Level<'a>, usage: Usage) {
         if level.is_rechecked && self.has_outer_references(subquery) {
             journal::note_subqueries(subquery, Reason::Rechecked);
         } else {
-            self.visit_query(subquery, level.is_rechecked);
+            self.visit_query(subquery, level.is_rechecked, usage);
         }
     }
 
@@ -152,24 +163,32 @@ impl<'a> Rewriter<'a> {
     }
 
     /// Whether the test holds for a tree, or for any WITH query if the tree may read one.
-    fn holds_with_ctes(&self, tree: Option<Pg<'a, Node>>, test: fn(Option<Pg<'a, Node>>) -> bool) -> bool {
+    pub fn holds_with_ctes(&self, tree: Option<Pg<'a, Node>>, test: fn(Option<Pg<'a, Node>>) -> bool) -> bool {
         test(tree) || (reads_cte(tree) && self.ctes.iter().any(|&ctes| test(Some(ctes))))
     }
 
-    fn visit_parts(&mut self, query: Pg<'a, Query>, parent_is_rechecked: bool) {
+    fn visit_parts(&mut self, query: Pg<'a, Query>, parent_is_rechecked: bool, usage: Usage) {
         let level = Level { query, is_rechecked: parent_is_rechecked || has_rechecks(query) };
         let ctes = query.cteList().iter().filter_map(|cte| cte.ctequery().cast());
         let subqueries = query.rtable().iter().filter_map(|table| table.subquery());
-        ctes.for_each(|inner| self.visit_query(inner, level.is_rechecked));
-        subqueries.for_each(|inner| self.visit_mergeable(inner, level));
+        ctes.for_each(|inner| self.visit_query(inner, level.is_rechecked, Usage::Rows));
+        subqueries.for_each(|inner| self.visit_mergeable(inner, level, Usage::Rows));
+        if query.jointree().is_none() {
+            return;
+        }
+        if query.hasSubLinks() {
+            self.split_ors(level);
+            // Policies and check options keep their subqueries as they are.
+            for part in [query.targetList().tree(), query.jointree().tree(), query.havingQual()] {
+                self.visit_sublinks(part, level);
+            }
+        }
+        self.join_for_existence(level, usage);
+        self.drop_distinct(level);
         if !query.hasSubLinks() {
             return;
         }
-        // Policies and check options keep their subqueries as they are.
-        for part in [query.targetList().tree(), query.jointree().tree(), query.havingQual()] {
-            self.visit_sublinks(part, level);
-        }
-        if query.jointree().is_none() || reading_has_side_effects(query) {
+        if reading_has_side_effects(query) {
             return journal::note_subqueries(query, Reason::SideEffects);
         }
         self.replace_counts(slot!(query.from(), quals), level);
@@ -195,9 +214,12 @@ impl<'a> Rewriter<'a> {
                 None => walk.descend(node),
                 Some(link) => {
                     walk.visit(link.testexpr());
-                    match (link.subquery(), link.subLinkType()) {
-                        (subquery, pg_sys::SubLinkType::ANY_SUBLINK) => self.visit_mergeable(subquery, level),
-                        (subquery, _) => self.visit_query(subquery, level.is_rechecked),
+                    let (subquery, is_rechecked) = (link.subquery(), level.is_rechecked);
+                    match link.subLinkType() {
+                        SubLinkType::ANY_SUBLINK => self.visit_mergeable(subquery, level, Usage::Set),
+                        SubLinkType::ALL_SUBLINK => self.visit_query(subquery, is_rechecked, Usage::Set),
+                        SubLinkType::EXISTS_SUBLINK => self.visit_query(subquery, is_rechecked, Usage::Existence),
+                        _ => self.visit_query(subquery, is_rechecked, Usage::Rows),
                     }
                 }
             }
@@ -421,20 +443,4 @@ fn as_one_item(from: Pg<FromExpr>) -> Slot {
         }
     }
     from.fromlist().slots().next().expect("one item")
-}
-
-/// The range table indexes in a part of FROM.
-fn members(part: Option<Pg<Node>>) -> Vec<i32> {
-    let (mut found, mut pending) = (Vec::new(), Vec::from_iter(part));
-    while let Some(node) = pending.pop() {
-        if let Some(join) = node.cast::<JoinExpr>() {
-            pending.extend([join.larg(), join.rarg()]);
-            found.push(join.rtindex());
-        } else if let Some(from) = node.cast::<FromExpr>() {
-            pending.extend(from.fromlist().iter());
-        } else {
-            found.push(node.to::<pg_sys::RangeTblRef>().rtindex());
-        }
-    }
-    found
 }

@@ -224,7 +224,9 @@ fn table(choices: &mut Choices, name: &str, size: Size) -> String {
     columns.push(added);
     script += &insert(&columns, rows / 2 + 1, rows);
     if choices.rarely(2) {
-        script += &format!("CREATE UNIQUE INDEX ON {name} (id);\n");
+        script += &choices
+            .pick(&["CREATE UNIQUE INDEX ON @ (id);\n", "ALTER TABLE @ ADD PRIMARY KEY (id);\n"])
+            .replace('@', name);
     }
     for _ in 0..*choices.pick(&[0, 2, 5, 9]) {
         let target = if is_partitioned && choices.rarely(4) { format!("{name}_1") } else { name.into() };

@@ -188,3 +188,32 @@ fn a_grouped_exists_is_rechecked_against_all_its_groups() {
         assert_eq!(race(&server, "", "UPDATE t SET k = 6", &statement), Answer::Rows(vec!["6".into()], 1));
     }
 }
+
+#[test]
+fn semi_joins_in_disguise_recheck_as_stock_does() {
+    let server = server("");
+    let mut session = server.connect();
+    session.run(
+        "CREATE TABLE t (id int, k int, note int); CREATE INDEX ON t (k); CREATE INDEX ON t (note);
+         CREATE TABLE s AS SELECT y, y + 10 AS z FROM unnest(ARRAY[5, 5, 6, NULL]) y",
+    );
+    for (statement, key) in [
+        ("DELETE FROM t USING s WHERE y = k", "5"),
+        ("UPDATE t SET note = note + 10 FROM s WHERE y = k", "5"),
+        ("DELETE FROM t USING s WHERE y IS NOT DISTINCT FROM k", "NULL"),
+        ("DELETE FROM t USING s WHERE y = k OR z = k", "5"),
+        ("DELETE FROM t WHERE EXISTS (SELECT FROM s WHERE y = k OR z = k)", "5"),
+        ("DELETE FROM t WHERE NOT EXISTS (SELECT FROM s WHERE y = k OR z = k)", "1"),
+        ("DELETE FROM t WHERE note = 7 OR k IN (SELECT y FROM s)", "5"),
+    ] {
+        for change in ["k = 6", "k = 15", "k = NULL", "k = 2, note = 7", "note = 1"] {
+            let [stock, ours] = ["off", "force"].map(|mode| {
+                session.run(&format!("TRUNCATE t; INSERT INTO t SELECT i, CASE i WHEN 1 THEN {key} ELSE 99 END, 0 FROM generate_series(1, 40) i"));
+                session.run("ANALYZE");
+                let change = format!("UPDATE t SET {change} WHERE id = 1");
+                (race(&server, &format!("SET winnow.mode = {mode}"), &change, statement), session.rows("SELECT * FROM t WHERE id = 1"))
+            });
+            assert_eq!(ours, stock, "{statement} after {change}");
+        }
+    }
+}

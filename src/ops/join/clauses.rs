@@ -1,12 +1,15 @@
 //! Sorting a join's conditions into keys, a residual, and a filter on its result.
 
-use pgrx::pg_sys::{self, BoolTestType, BooleanTest, Node, OpExpr, PlannerInfo, RelOptInfo, RestrictInfo};
+use pgrx::pg_sys::{self, BoolTestType, BooleanTest, JoinPathExtraData, Node, PlannerInfo, RelOptInfo, RestrictInfo};
 use winnow_engine::join::{MAX_KEYS, NullRule};
 
 use super::shape::{INNER, JoinType, OUTER};
+use crate::analysis::failure::can_fail;
 use crate::expr::equality::Equality;
-use crate::pg::{List, Pg, sys};
-use crate::rewrite::marker::{is_not_false, marker_of};
+use crate::expr::spellings::Compared;
+use crate::pg::conditions::is_not_false;
+use crate::pg::{Pg, sys};
+use crate::rewrite::marker::marker_of;
 
 pub struct JoinKey<'a> {
     pub equality: Equality,
@@ -29,6 +32,8 @@ pub struct JoinClauses<'a> {
 struct Sorter<'a> {
     root: Pg<'a, PlannerInfo>,
     sides: [Pg<'a, RelOptInfo>; 2],
+    /// The plain equalities leave an outer row at most one match.
+    is_unique: bool,
     clauses: JoinClauses<'a>,
 }
 
@@ -39,9 +44,10 @@ impl<'a> JoinClauses<'a> {
         joined: Pg<'a, RelOptInfo>,
         sides: [Pg<'a, RelOptInfo>; 2],
         join_type: JoinType,
-        conditions: List<'a, RestrictInfo>,
+        extra: Pg<'a, JoinPathExtraData>,
     ) -> Self {
-        let mut conditions: Vec<_> = conditions.iter().filter(|condition| !condition.pseudoconstant()).collect();
+        let mut conditions: Vec<_> =
+            extra.restrictlist().iter().filter(|condition| !condition.pseudoconstant()).collect();
         // Stock evaluates conditions in this order too.
         let rank = |condition: &Pg<'a, RestrictInfo>| {
             let mut cost = pg_sys::QualCost::default();
@@ -50,7 +56,7 @@ impl<'a> JoinClauses<'a> {
         };
         conditions.sort_by_cached_key(rank);
 
-        let mut sorter = Sorter { root, sides, clauses: Self::default() };
+        let mut sorter = Sorter { root, sides, is_unique: extra.inner_unique(), clauses: Self::default() };
         let is_outer_join = !matches!(join_type, JoinType::Inner | JoinType::Semi);
         for condition in conditions {
             let clause = condition.clause();
@@ -70,6 +76,13 @@ impl<'a> JoinClauses<'a> {
         }
         sorter.clauses
     }
+
+    /// For an inner join with these conditions, in this order.
+    pub fn of(root: Pg<'a, PlannerInfo>, sides: [Pg<'a, RelOptInfo>; 2], conditions: Vec<Pg<'a, Node>>) -> Self {
+        let mut sorter = Sorter { root, sides, is_unique: false, clauses: Self::default() };
+        conditions.into_iter().for_each(|clause| sorter.add(clause, NullRule::MatchesNothing));
+        sorter.clauses
+    }
 }
 
 impl<'a> Sorter<'a> {
@@ -79,7 +92,7 @@ impl<'a> Sorter<'a> {
     }
 
     fn add(&mut self, clause: Pg<'a, Node>, nulls: NullRule) {
-        if let Some(key) = clause.cast().and_then(|operation| self.make_key(operation, nulls)) {
+        if let Some(key) = Compared::of(clause).and_then(|compared| self.make_key(compared, nulls)) {
             self.clauses.keys.push(key);
         } else if nulls == NullRule::MatchesAnything {
             self.clauses.residual.push(is_not_false(clause));
@@ -88,8 +101,12 @@ impl<'a> Sorter<'a> {
         }
     }
 
-    fn make_key(&mut self, operation: Pg<'a, OpExpr>, nulls: NullRule) -> Option<JoinKey<'a>> {
-        let [left, right] = operation.args().exactly::<2>().filter(|_| self.clauses.keys.len() < MAX_KEYS)?;
+    fn make_key(&mut self, compared: Compared<'a>, nulls: NullRule) -> Option<JoinKey<'a>> {
+        let Compared { operation, sides: [left, right], matches_null } = compared;
+        // Stock computes the sides of a NULL-safe test only for the pairs that reach it.
+        let is_declined =
+            matches_null && (nulls == NullRule::MatchesAnything || self.is_unique || can_fail(left) || can_fail(right));
+        (!is_declined && self.clauses.keys.len() < MAX_KEYS).then_some(())?;
         let outer_is_left = match [left, right].map(|expr| self.side_of(expr)) {
             [Some(OUTER), Some(INNER)] => true,
             [Some(INNER), Some(OUTER)] => false,
@@ -103,7 +120,7 @@ impl<'a> Sorter<'a> {
         };
         Some(JoinKey {
             equality,
-            nulls,
+            nulls: if matches_null { NullRule::MatchesNull } else { nulls },
             exprs: if outer_is_left { [left, right] } else { [right, left] },
             outer_is_left,
         })

@@ -11,12 +11,13 @@ use super::{JoinSpec, propose};
 use crate::analysis::failure::can_fail;
 use crate::analysis::hazards::ReadAhead;
 use crate::analysis::journal::{self, Joined};
-use crate::analysis::plans::{Conduct, conduct_of, params_in, reads_record};
+use crate::analysis::plans::{Conduct, conduct_of, conduct_of_expr, params_in, reads_record};
 use crate::analysis::sites::{Site, Sites, Stop};
 use crate::analysis::{traps, tree};
 use crate::build_probe::{KeySpec, Spec};
 use crate::expr::equality::Equality;
-use crate::in_place::edit::Editor;
+use crate::in_place::edit::{Editor, KeyExprs};
+use crate::in_place::loops::key_of;
 use crate::pg::walk::any_node;
 use crate::pg::{Pg, compat, globals, settings};
 
@@ -65,7 +66,19 @@ pub fn replace<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>) 
         let equality = Equality::of(test.opno(), test.args().exactly()?.map(Pg::result_type), test.inputcollid())?;
         Some(KeySpec { equality, nulls: NullRule::MatchesNothing, build_is_left: false })
     });
-    let keys: Vec<KeySpec> = keys.collect::<Option<_>>()?;
+    let mut keys: Vec<KeySpec> = keys.collect::<Option<_>>()?;
+    // Stock takes a NULL-safe equality for a Join Filter, and tests it on all pairs that have the other keys.
+    let (mut null_safe, mut residual) = (Vec::new(), Vec::new());
+    for qual in join.joinqual().iter() {
+        let is_harmless = || conduct_of_expr(sites.statement, qual, &[]) == Conduct::Infallible;
+        match key_of(qual, &[]).filter(|it| it.key.matches_null && !join.inner_unique() && keys.len() < MAX_KEYS) {
+            Some(exprs @ KeyExprs { key, .. }) if is_harmless() => {
+                keys.push(KeySpec { equality: key.equality, nulls: key.nulls(), build_is_left: key.stored_is_left });
+                null_safe.push(exprs);
+            }
+            _ => residual.push(qual),
+        }
+    }
     let inner_var = if build == INNER { pg_sys::INNER_VAR } else { pg_sys::OUTER_VAR };
     let is_inner = |node: Pg<Node>| node.cast::<Var>().is_some_and(|var| var.varno() == inner_var);
     let shape = Shape {
@@ -73,7 +86,7 @@ pub fn replace<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>) 
         is_rewritten: false,
         keys: keys.len(),
         null_aware_keys: 0,
-        has_residual: !join.joinqual().is_empty(),
+        has_residual: !residual.is_empty(),
         returns_inner_columns: any_node(join.targetlist(), is_inner) || any_node(join.qual(), is_inner),
         inner_is_unique: join.inner_unique(),
         outer_keys_can_fail: false,
@@ -93,6 +106,6 @@ pub fn replace<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>) 
     };
     journal::note_joined(Joined::Stock(hash.total_cost(), join.plan_rows()), proposal.name);
     let own = JoinSpec { marker: None, join_type: proposal.label.map(String::from) };
-    editor.replace_hash_join((proposal.name, &(spec, own)), site.place);
+    editor.replace_hash_join((proposal.name, &(spec, own)), site.place, &null_safe, residual);
     Some(())
 }

@@ -14,7 +14,7 @@
 use std::ffi::CStr;
 
 use pgrx::pg_sys::{self, FuncExpr, JoinType as PgJoin, NestLoop, Node, NodeTag, Oid, SubPlan, Var};
-use winnow_engine::join::{Kind, MAX_KEYS, NullRule};
+use winnow_engine::join::{Kind, MAX_KEYS};
 
 use super::JoinSpec;
 use crate::analysis::hazards::ReadAhead;
@@ -206,7 +206,7 @@ pub fn adapt<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>) ->
     });
     let specs = keys.iter().map(|key| KeySpec {
         equality: key.key.equality,
-        nulls: NullRule::MatchesNothing,
+        nulls: key.key.nulls(),
         build_is_left: key.key.stored_is_left,
     });
     let after_rows = settings::SWITCH_AFTER.get().or(settings::is_forced().then_some(1));

@@ -2,9 +2,11 @@
 //!
 //! Each kind has a file with its NULL table and the cases that it declines: [`not_in`], [`semi`], [`mark`] and
 //! [`plain`]. All leave to stock volatile functions, row locks below the join, and LATERAL references.
-//! [`site`] offers paths for them. In the finished plan, [`filters`], [`hash_joins`] and [`loops`] add more.
+//! [`site`] offers paths for them, and for an inner join on [`either`] of several keys.
+//! In the finished plan, [`filters`], [`hash_joins`] and [`loops`] add more.
 
 mod clauses;
+mod either;
 mod estimate;
 mod filters;
 mod hash_joins;
@@ -26,7 +28,7 @@ use crate::analysis::Reason;
 use crate::analysis::sites::Sites;
 use crate::build_probe::{Adaptive, BuildProbe, Exprs, Spec, scan_tuple};
 use crate::in_place::edit::Editor;
-use crate::node::explain::Printer;
+use crate::node::explain::{Comparison, Printer};
 use crate::node::path::Offers;
 use crate::node::plan::{NewPlan, spec_of};
 use crate::node::{Execution, Operator, Started};
@@ -113,8 +115,11 @@ impl Operator for Join {
         for (label, is_null_aware) in [(c"NULL-Aware Keys", true), (c"Keys", false)] {
             let keys = spec.keys.iter().zip(exprs.keys[0].iter().zip(exprs.keys[1].iter()));
             let keys = keys.filter(|(key, _)| (key.nulls == NullRule::MatchesAnything) == is_null_aware);
-            let comparisons = keys.map(|(key, (build, probe))| {
-                (key.equality.operator(), if key.build_is_left { [build, probe] } else { [probe, build] })
+            let comparisons = keys.map(|(key, (build, probe))| Comparison {
+                operator: key.equality.operator(),
+                arguments: if key.build_is_left { [build, probe] } else { [probe, build] },
+                matches_null: key.nulls == NullRule::MatchesNull,
+                arm: 0,
             });
             printer.comparisons(label, comparisons);
         }

@@ -5,7 +5,7 @@ use winnow_engine::join::{Keep, NullRule, Side};
 
 use super::clauses::JoinClauses;
 use super::shape::{INNER, JoinType, OUTER, Proposal, Shape};
-use super::{JoinSpec, estimate, propose};
+use super::{JoinSpec, either, estimate, propose};
 use crate::analysis::estimates::stock_would_hash;
 use crate::analysis::failure::{can_fail, can_fail_outside};
 use crate::analysis::hazards::{
@@ -14,8 +14,10 @@ use crate::analysis::hazards::{
 use crate::analysis::renaming::renamed_path;
 use crate::analysis::{Reason, journal, planning, require, tree};
 use crate::build_probe::cost;
-use crate::build_probe::{Candidate, Exprs, KeySpec, Spec, scan_tuple};
+use crate::build_probe::{Candidate, Exprs, KeySpec, Paths, Spec, scan_tuple};
+use crate::expr::spellings::{Compared, arms};
 use crate::node::path::{self, Children, Offers, Template, retain_paths};
+use crate::node::stock_paths;
 use crate::pg::{JoinCall, List, Pg, compat, settings, sys};
 use crate::rewrite::marker::{self, Origin, Rewrite, marker_of};
 
@@ -48,6 +50,11 @@ pub fn offer_paths<'a>(call: JoinCall<'a>, offers: &mut Offers<'a>) {
     let subquery = site.marker.map(|(_, origin)| origin.subject);
     let work = || journal::Work { kind: kind.into(), inner: Some(site.sides[INNER].relids().members()), subquery };
     journal::note_offer(call.root, call.joined, work, costs);
+}
+
+/// Whether its inner side takes no value from the outer row.
+fn is_blind(join: Pg<pg_sys::JoinPath>) -> bool {
+    join.innerjoinpath().param_info().is_none()
 }
 
 impl<'a> Site<'a> {
@@ -112,7 +119,12 @@ impl<'a> Site<'a> {
         require(!hazards.has_trap || self.marker.is_some(), Reason::CouldFail)?;
         require(!self.sides.iter().any(|side| hides_field_names(root, side.reltarget().exprs())), Reason::RecordField)?;
         require(!merges_into_view(root.parse()), Reason::MergeIntoView)?;
-        let clauses = JoinClauses::sort(root, joined, self.sides, self.join_type, extra.restrictlist());
+        let clauses = JoinClauses::sort(root, joined, self.sides, self.join_type, extra);
+        // Stock refuses a full join that it cannot hash or merge. A statement should not come to need us.
+        require(!joined.pathlist().is_empty(), Reason::NoEquality)?;
+        if self.join_type == JoinType::Inner && clauses.keys.is_empty() && !clauses.has_unhashable_equality {
+            return self.offer_arms(&either::split(root, self.sides, &clauses)?, [outer, inner], hazards, offers);
+        }
         let shape = self.shape(&clauses, hazards);
         let proposals = propose(&shape);
         let is_unhashable = |reason| reason == Reason::NoEquality && clauses.has_unhashable_equality;
@@ -141,9 +153,7 @@ impl<'a> Site<'a> {
             retain_paths(joined, |path| !self.displaces(path));
         }
         let serial = Children::serial(vec![outer, inner]);
-        let parallel = (self.may_be_parallel() && !self.stock_may_beat_workers(&shape))
-            .then(|| Children::parallel(self.sides.iter().map(|&side| Children::parallel_path(side))))
-            .flatten();
+        let parallel = self.parallel_children().filter(|_| !self.stock_may_beat_workers(&shape));
         for proposal in proposals {
             let candidate = self.candidate(proposal, &clauses, hazards);
             let paths = candidate.paths(&serial, parallel.as_ref());
@@ -154,6 +164,40 @@ impl<'a> Site<'a> {
             }
         }
         Ok(costs)
+    }
+
+    /// Offers an Append of joins, each with one of these sets of conditions.
+    fn offer_arms(
+        &self,
+        arms: &[JoinClauses<'a>],
+        inputs: [Pg<'a, Path>; 2],
+        hazards: Hazards,
+        offers: &mut Offers<'a>,
+    ) -> Result<[f64; 2], Reason> {
+        let candidates = arms.iter().map(|clauses| {
+            let shape = Shape { inner_is_unique: false, ..self.shape(clauses, hazards) };
+            Ok(self.candidate(propose(&shape)?[0], clauses, hazards))
+        });
+        let candidates = candidates.collect::<Result<Vec<_>, Reason>>()?;
+        require(self.must_win() || !self.is_left_to_edits(), Reason::StockJoin)?;
+        if self.must_win() {
+            retain_paths(self.joined, |path| !self.displaces(path));
+        }
+        let append = |inputs: &Children<'a>| {
+            let joins = candidates.iter().map(|candidate| candidate.path(inputs));
+            stock_paths::append_parts(self.root, self.joined, joins.collect())
+        };
+        let (serial, partial) =
+            (append(&Children::serial(inputs.into())), self.parallel_children().map(|it| append(&it)));
+        let paths = Paths::new(serial, partial);
+        offers.add(paths.serial);
+        paths.partial.into_iter().for_each(|path| offers.add_partial(path));
+        Ok(paths.total_costs())
+    }
+
+    fn parallel_children(&self) -> Option<Children<'a>> {
+        self.may_be_parallel()
+            .then(|| Children::parallel(self.sides.iter().map(|&side| Children::parallel_path(side))))?
     }
 
     /// Hashing it then costs next to nothing, whereas the other side's estimate may be far too low.
@@ -173,7 +217,7 @@ impl<'a> Site<'a> {
 
     /// Whether an inner or outer join is better served by editing stock's plan. A cheaper path would change the order of
     /// the joins, displace index loops and give up workers, all on estimates. So there is one only where stock would merge,
-    /// or cannot run the join in parallel.
+    /// cannot run the join in parallel, or would loop over all pairs for want of a plain equality.
     fn is_left_to_edits(&self) -> bool {
         let best = self.joined.pathlist().iter().find(|path| path.param_info().is_none());
         let lacks_workers = || {
@@ -185,8 +229,18 @@ impl<'a> Site<'a> {
             JoinType::Right | JoinType::Full if self.may_be_parallel() && lacks_workers() => false,
             // A small join that runs for each row of another would pay for the node's start each time.
             _ if self.root.levels().any(|level| !level.plan_params().is_empty()) => true,
-            _ => !best.is_some_and(|path| path.tag() == NodeTag::T_MergePath || path::node_name(path).is_some()),
+            _ => !best.is_some_and(|path| match path.tag() {
+                NodeTag::T_NestPath => path.as_join().is_some_and(is_blind) && self.has_disguised_key(),
+                NodeTag::T_AppendPath => self.has_disguised_key(),
+                tag => tag == NodeTag::T_MergePath || path::node_name(path).is_some(),
+            }),
         }
+    }
+
+    /// Whether a condition may be a key, though stock takes it for none.
+    fn has_disguised_key(&self) -> bool {
+        let mut clauses = self.extra.restrictlist().iter().map(|condition| condition.clause());
+        clauses.any(|clause| Compared::of(clause).map_or_else(|| arms(clause).is_some(), |test| test.matches_null))
     }
 
     /// Stock's loop stops at each outer row's first match. If the rows are few and their matches come early,
@@ -222,7 +276,7 @@ impl<'a> Site<'a> {
         let [outer, inner] = [join.outerjoinpath(), join.innerjoinpath()];
         let is_this_join = [outer, inner].iter().any(|side| side.parent() == self.sides[INNER]);
         // A loop over the whole subquery is one bad estimate away from the quadratic plan that we are here to avoid.
-        let is_blind_loop = path.tag() == NodeTag::T_NestPath && inner.param_info().is_none();
+        let is_blind_loop = path.tag() == NodeTag::T_NestPath && is_blind(join);
         settings::is_forced() || (is_this_join && (is_blind_loop || self.join_type == JoinType::Mark))
     }
 

@@ -3,7 +3,7 @@
 //! It is put into the finished plan, so it reaches any subquery, and leaves the rest of stock's plan as it is.
 //! [`scans`] serves a scan with a qual `key = parameter`, and [`sublinks`] the subquery of an IN, ANY or ALL.
 //! That asks one of the [`indexes`] first, if it can. [`results`] serves a scalar subquery, and [`loops`] a join.
-//! [`arrays`] needs no node.
+//! Keys may be joined by OR, as [`either`] shows. [`arrays`] needs no node.
 //!
 //! | For `x IN (SELECT y ...)`, the SubPlan is shown | `x` is a value | `x` is NULL |
 //! |---|---|---|
@@ -14,6 +14,7 @@
 //! changes, and all that is below another extension's node.
 
 mod arrays;
+mod either;
 mod indexes;
 mod loops;
 mod results;
@@ -30,7 +31,7 @@ use crate::analysis::sites::{Call, Site, Sites};
 use crate::analysis::{Reason, require, tree};
 use crate::in_place::edit::Editor;
 use crate::in_place::{self, Keys, STORED_KEYS, Spec, WANTED_KEYS};
-use crate::node::explain::Printer;
+use crate::node::explain::{Comparison, Printer};
 use crate::node::plan::{exprs_of, spec_of};
 use crate::node::{Execution, Operator, Started};
 use crate::pg::{Pg, globals, settings};
@@ -105,8 +106,11 @@ impl Operator for Lookup {
             Keys::Equal(_) if spec.sublink.is_some() => printer.text(c"Keeps", "rows by the compared columns"),
             Keys::Equal(keys) => {
                 let sides = exprs_of(scan, STORED_KEYS).iter().zip(exprs_of(scan, WANTED_KEYS).iter());
-                let comparisons = keys.iter().zip(sides).map(|(key, (stored, wanted))| {
-                    (key.equality.operator(), if key.stored_is_left { [stored, wanted] } else { [wanted, stored] })
+                let comparisons = keys.iter().zip(sides).map(|(key, (stored, wanted))| Comparison {
+                    operator: key.equality.operator(),
+                    arguments: if key.stored_is_left { [stored, wanted] } else { [wanted, stored] },
+                    matches_null: key.matches_null,
+                    arm: key.arm,
                 });
                 printer.text(c"Keeps", "rows by key");
                 printer.comparisons(c"Keys", comparisons);

@@ -1,12 +1,11 @@
 //! A scan that a loop repeats with another value in a qual: `(SELECT sum(x) FROM b WHERE b.k = a.k)`.
 
-use pgrx::pg_sys::{self, Agg, CteScan, HashJoin, Node, NodeTag, OpExpr, Plan, SubPlan, SubqueryScan, Var};
+use pgrx::pg_sys::{self, Agg, CteScan, HashJoin, Node, NodeTag, Plan, SubqueryScan, Var};
 
+use super::either::with_arms;
 use super::{NAME, is_target, is_tiny, read_ahead};
 use crate::analysis::plans::{Conduct, conduct_of, conduct_of_expr, exprs_of, hides_rows, params_in, reads_record};
 use crate::analysis::sites::{Site, Sites};
-use crate::expr::equality::Equality;
-use crate::in_place::Key;
 use crate::in_place::edit::{Caution, Editor, KeyExprs};
 use crate::in_place::joins::copy_to_outer_scan;
 use crate::pg::walk::{any_node, each_node};
@@ -44,6 +43,11 @@ pub fn serve<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>) {
         key_of(qual, &site.loop_params).filter(|key| index == kept || is_harmless(key, qual))
     });
     let keys: Vec<KeyExprs> = keys.collect();
+    let key_can_fail = keys.first().is_some_and(|key| conduct(key.stored) != Conduct::Infallible);
+    let is_plain = keys.iter().all(|key| [key.stored, key.wanted].map(conduct) == [Conduct::Infallible; 2]);
+    let keys = with_arms(keys, quals.iter().copied().skip(kept).filter(|_| is_plain), |part| {
+        key_of(part, &site.loop_params).filter(|key| is_harmless(key, part))
+    });
     let source = match scan.tag() {
         NodeTag::T_CteScan => statement.subplans().numbered(scan.to::<CteScan>().ctePlanId()),
         NodeTag::T_SubqueryScan => Some(scan.to::<SubqueryScan>().subplan()),
@@ -65,8 +69,7 @@ pub fn serve<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>) {
     let below = source.map_or(Conduct::Infallible, |plan| conduct_of(statement, plan));
     // A WITH query runs only once, whatever it reads.
     if below <= if scan.is::<CteScan>() { Conduct::Unknown } else { Conduct::Fallible } {
-        let caution =
-            Caution { read_ahead: read_ahead(below), key_can_fail: conduct(keys[0].stored) != Conduct::Infallible };
+        let caution = Caution { read_ahead: read_ahead(below), key_can_fail };
         let read = site.parent.and_then(|parent| columns_read_by(sites.nodes[parent].plan));
         editor.serve_scan(
             NAME,
@@ -81,17 +84,11 @@ pub fn serve<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>) {
 
 /// For `f(columns) = g(parameters)`, where a loop sets one of those.
 fn key_of<'a>(qual: Pg<'a, Node>, loop_params: &[i32]) -> Option<KeyExprs<'a>> {
-    let operation = qual.cast::<OpExpr>()?;
-    let [left, right] = operation.args().exactly().filter(|_| !any_node(qual, Pg::is::<SubPlan>))?;
-    let stored_is_left = params_in(left).is_empty();
-    let [stored, wanted] = if stored_is_left { [left, right] } else { [right, left] };
-    let is_key = params_in(stored).is_empty()
-        && params_in(wanted).iter().any(|param| loop_params.contains(param))
-        && any_node(stored, Pg::is::<Var>)
-        && !any_node(wanted, Pg::is::<Var>);
-    let equality = is_key
-        .then(|| Equality::of(operation.opno(), [left, right].map(Pg::result_type), operation.inputcollid()))??;
-    Some(KeyExprs { key: Key { equality, stored_is_left }, stored, wanted })
+    KeyExprs::of(
+        qual,
+        |side| params_in(side).is_empty() && any_node(side, Pg::is::<Var>),
+        |side| params_in(side).iter().any(|param| loop_params.contains(param)) && !any_node(side, Pg::is::<Var>),
+    )
 }
 
 /// Below these nodes the planner lets a scan return every column of its table. They need not all be stored.

@@ -8,6 +8,7 @@ use crate::analysis::plans::{
     Conduct, below_material, comparisons, conduct_of, conduct_of_expr, exec_param, has_rechecks, params_in,
 };
 use crate::analysis::sites::{Call, Sites};
+use crate::analysis::tree;
 use crate::expr::equality::Equality;
 use crate::expr::ordering;
 use crate::in_place::edit::{Comparison, Editor, pass_keys};
@@ -48,8 +49,11 @@ pub fn needs_few_probes<'a>(statement: Pg<'a, PlannedStmt>, top: Pg<'a, Plan>, c
 pub fn serve<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, top: Pg<'a, Plan>, calls: &[Call<'a>]) -> Option<()> {
     let (statement, first) = (editor.statement, calls[0].subplan);
     let is_looped = calls.iter().any(|call| !call.subplan.useHashTable());
+    // A key scan reads the subquery anyway, and EXPLAIN shows it there, where a probe's value has no name.
+    let key_scans = sites.nodes.iter().filter(|site| tree::is_key_scan(site.plan));
+    let may_probe = !key_scans.flat_map(|site| site.plan.initPlan().iter()).any(|it| it.plan_id() == first.plan_id());
     let is_wanted = !is_tiny(below_material(top))
-        && (is_looped || settings::is_forced() || needs_few_probes(statement, top, calls));
+        && (is_looped || settings::is_forced() || (may_probe && needs_few_probes(statement, top, calls)));
     // Such a hashed SubPlan drops the rows with a NULL, and evaluates its left side only if another is left.
     let hides_error = |call: &Call<'a>| {
         call.subplan.useHashTable() && call.subplan.unknownEqFalse() && can_fail(call.subplan.testexpr())
@@ -66,7 +70,7 @@ pub fn serve<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, top: Pg<'a, Plan>, 
         Keys::Equal(keys) => keys.iter().map(|key| key.equality.operator()).collect(),
         _ => Vec::new(),
     };
-    let probe = probe_for(statement, first, &comparison).filter(|_| sites.is_stable(top));
+    let probe = probe_for(statement, first, &comparison).filter(|_| may_probe && sites.is_stable(top));
     let reading = (read_ahead(below), probe.as_ref());
     let passing = editor.serve_sublink(NAME, first, &comparison, &is_passed, (nulls_matter, null_decides), reading);
     for subplan in calls.iter().map(|call| call.subplan) {
@@ -137,7 +141,7 @@ fn compare<'a>(statement: Pg<'a, PlannedStmt>, subplan: Pg<'a, SubPlan>) -> Opti
             (operator != pg_sys::InvalidOid).then(|| Equality::of(operator, types, operation.inputcollid())).flatten();
         // A later column is compared only where the earlier ones are not unequal.
         if let Some(equality) = equality.filter(|_| index == 0 || sides.map(conduct) == [Conduct::Infallible; 2]) {
-            keys.push(Key { equality, stored_is_left: false });
+            keys.push(Key { equality, stored_is_left: false, matches_null: false, arm: 0 });
             exprs.push(sides);
         }
     }

@@ -18,7 +18,10 @@ impl Writer<'_> {
 
     pub(super) fn link(&mut self, left: Scope, right: Scope) -> String {
         let first = self.equality(left, right);
-        match self.choices.below(6) {
+        match self.choices.below(9) {
+            6 => self.null_safe(left, right),
+            7 => self.either(left, right),
+            8 if self.choices.rarely(2) => format!("{first} AND {}", self.null_safe(left, right)),
             3 => format!("{first} AND {}", self.equality(left, right)),
             4 => format!("{first} AND {}.i2 < {}.i2", self.choices.pick(left), self.choices.pick(right)),
             5 => format!("{first} AND {}.id % 3 <> {}.id % 2", self.choices.pick(left), self.choices.pick(right)),

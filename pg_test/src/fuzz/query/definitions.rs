@@ -16,7 +16,10 @@ impl Writer<'_> {
             &["PERMISSIVE"; 2],
             &["PERMISSIVE", "RESTRICTIVE"],
         ]) {
-            let (name, visible) = (self.alias(), self.visible(&table));
+            let (name, visible) = (
+                self.alias(),
+                if self.choices.rarely(4) { self.indexed_or(&table, &table) } else { self.visible(&table) },
+            );
             self.setup.push(format!("CREATE POLICY {name} ON {table} AS {kind} USING ({visible})"));
         }
         self.policy = Policy::On(number);

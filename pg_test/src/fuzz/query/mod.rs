@@ -2,6 +2,7 @@
 
 mod conditions;
 mod definitions;
+mod disguises;
 mod groups;
 mod sources;
 mod statements;
@@ -30,7 +31,7 @@ pub fn statement(choices: &mut Choices) -> Statement {
     if writer.choices.rarely(8) {
         writer.secure_a_table();
     }
-    let mut sql = match writer.choices.below(22) {
+    let mut sql = match writer.choices.below(27) {
         0..=4 => writer.select(),
         5 | 6 => writer.set_query(),
         7 => writer.grouped(),
@@ -41,6 +42,8 @@ pub fn statement(choices: &mut Choices) -> Statement {
         12 | 13 if trap.is_some() => writer.planted(),
         12..=14 => writer.single_scan(),
         15..=19 => writer.grouping(),
+        20..=22 => writer.existence(),
+        23 | 24 => writer.key_scan(),
         _ => writer.change(),
     };
     let mut setup = writer.setup;

@@ -1,0 +1,259 @@
+//! The run state of a key scan. Before its first row it chooses a plan, and then passes on that plan's rows.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+
+use pgrx::pg_sys::{CustomScanState, Datum, ExprContext, ExprState, PlanState};
+use winnow_engine::rows::Column;
+
+use super::{FIRST_COUNTER, INDEXED, KEY_COST, KeyArray, PAGE_COST, STOCK, Spec};
+use crate::analysis::hazards::ReadAhead;
+use crate::expr::datum::Type;
+use crate::in_place::child::Child;
+use crate::node::explain::Printer;
+use crate::node::plan::exprs_of;
+use crate::node::statistics::{self, Counts};
+use crate::node::{Execution, Started};
+use crate::pg::error::{check_interrupts, guard};
+use crate::pg::executor::{next_row, passes, scan_contexts};
+use crate::pg::{Pg, globals, sys, unguarded};
+use crate::runtime::Shared;
+
+const BATCH_ROWS: usize = 1024;
+/// What an array's builder keeps for an element, beside its bytes.
+const ELEMENT_OVERHEAD: usize = 24;
+
+/// The values of the shared word. The first participant that has chosen sets it, and runs the bitmap scan alone.
+const UNDECIDED: u64 = 0;
+const ALL_SCAN: u64 = 1;
+const ONE_SEARCHES: u64 = 2;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Choice {
+    Open,
+    /// The child with this index.
+    Plan(usize),
+    /// Another participant returns all the rows.
+    Nothing,
+}
+
+pub struct KeyScan<'e> {
+    node: Pg<'e, CustomScanState>,
+    spec: Spec,
+    returned: Vec<usize>,
+    budget_bytes: usize,
+    plans: [Child<'e>; 2],
+    switch: Option<(Pg<'e, ExprState>, Pg<'e, ExprContext>)>,
+    shared: Option<Shared<'e>>,
+    choice: Choice,
+    /// What the last choice found, for EXPLAIN ANALYZE.
+    outcome: Option<Result<(), &'static str>>,
+    keys: u64,
+    matches: u64,
+    /// Since they were last reported.
+    executions: u64,
+    rows: u64,
+}
+
+/// Rescans a node, and gives `visit` the value in one column of each row, until that returns false. Returns whether it ended.
+///
+/// # Safety
+/// The node must have the column, nothing else be reading it, and `visit` own nothing.
+unsafe fn each_row(node: Pg<PlanState>, column: Option<usize>, mut visit: impl FnMut(Option<Datum>) -> bool) -> bool {
+    // SAFETY: the caller vouches for it.
+    guard(|guard| unsafe {
+        sys::ExecReScan(node);
+        while let Some(slot) = next_row(guard, node) {
+            check_interrupts();
+            let value = column.and_then(|column| {
+                if slot.tts_nvalid() as usize <= column {
+                    unguarded::slot_getsomeattrs_int(guard, slot.raw(), column as i32 + 1);
+                }
+                (!*(*slot.raw()).tts_isnull.add(column)).then(|| *(*slot.raw()).tts_values.add(column))
+            });
+            if !visit(value) {
+                return false;
+            }
+        }
+        true
+    })
+}
+
+impl<'e> KeyScan<'e> {
+    pub fn new(node: &Started<'e>, spec: Spec) -> Self {
+        let (state, scan) = (node.state(), node.scan());
+        let types = Vec::from_iter(scan.custom_scan_tlist().iter().map(|entry| Type::of(entry.expr().result_type())));
+        // SAFETY: the scan tuple is the columns of either plan, and the switch reads none.
+        let (plans, switch) = unsafe {
+            let [scratch, context] = scan_contexts(state);
+            let open =
+                |index| Child::new(state.custom_ps().get(index).expect("a plan"), &types, spec.read_ahead, scratch);
+            ([STOCK, INDEXED].map(open), sys::ExecInitQual(exprs_of(scan, 0), **state).map(|switch| (switch, context)))
+        };
+        Self {
+            node: state,
+            spec,
+            returned: node.returned().to_vec(),
+            budget_bytes: node.limits().budget_bytes,
+            plans,
+            switch,
+            shared: None,
+            choice: Choice::Open,
+            outcome: None,
+            keys: 0,
+            matches: 0,
+            executions: 0,
+            rows: 0,
+        }
+    }
+
+    fn child(&self, index: usize) -> Pg<'e, PlanState> {
+        self.node.custom_ps().get(index).expect("a child")
+    }
+
+    /// Whether stock would come to a row that fails the condition, and so evaluate all its arms.
+    fn is_reached(&self, mut passing: u64) -> bool {
+        let (mut left, mut is_reached) = (self.spec.budget, false);
+        let visit = |fails: Option<Datum>| {
+            is_reached = fails.is_some_and(|fails| fails.value() as u8 != 0);
+            (left, passing) = (left - 1.0, passing.saturating_sub(u64::from(fails.is_some())));
+            !is_reached && left > 0.0 && passing > 0
+        };
+        // SAFETY: the trial is ours, and gives a boolean.
+        unsafe { each_row(self.child(FIRST_COUNTER + self.spec.searches), Some(0), visit) };
+        is_reached
+    }
+
+    /// Sets the array's parameter, unless its keys are too many. `bytes` is the memory that is left for that.
+    fn read_keys(&mut self, KeyArray { plan_id, position, element, param }: KeyArray, bytes: &mut usize) -> bool {
+        let (estate, kind) = (self.node.state(), Type::of(element));
+        let subquery = estate.es_subplanstates().numbered(plan_id).expect("a subplan");
+        // SAFETY: a SubPlan rescans its plan before it reads it. The column has the element's form, and the parameter the array's type.
+        unsafe {
+            let builder = sys::initArrayResult(element, estate.es_query_cxt(), true);
+            let is_whole = each_row(subquery, Some(position), |key| {
+                self.keys += 1;
+                let size = key
+                    .filter(|_| kind.len == -1)
+                    .map_or(kind.len.max(0) as usize, |key| sys::toast_raw_datum_size(key));
+                *bytes = bytes.saturating_sub(2 * size + ELEMENT_OVERHEAD);
+                let fits = *bytes > 0 && self.keys as f64 * KEY_COST <= self.spec.budget;
+                if let Some(key) = key.filter(|_| fits) {
+                    sys::accumArrayResult(builder, key, false, element, estate.es_query_cxt());
+                }
+                fits
+            });
+            if is_whole {
+                estate.set_param(param, sys::makeArrayResult(builder, estate.es_query_cxt()));
+            } else {
+                sys::MemoryContextDelete((*builder).mcontext);
+            }
+            is_whole
+        }
+    }
+
+    /// Why the indexes are not to be taken, if they are not.
+    fn try_indexes(&mut self) -> Result<(), &'static str> {
+        let ensure = |holds: bool, otherwise| if holds { Ok(()) } else { Err(otherwise) };
+        (self.keys, self.matches) = (0, 0);
+        ensure(self.node.state().es_epq_active().is_none(), "recheck")?;
+        ensure(self.spec.trial_rows.is_none_or(|rows| self.is_reached(rows)), "the first rows need no subquery")?;
+        // SAFETY: the switch reads no column.
+        let is_on =
+            self.switch.is_some_and(|(switch, context)| guard(|guard| unsafe { passes(guard, switch, context) }));
+        ensure(!is_on, "an arm is true for all rows")?;
+        let mut bytes = self.budget_bytes / 2;
+        ensure(self.spec.arrays.clone().into_iter().all(|array| self.read_keys(array, &mut bytes)), "many keys")?;
+        let pages = || globals::page_visits().iter().sum::<i64>() as f64;
+        let left = self.spec.budget - self.keys as f64 * KEY_COST + PAGE_COST * pages();
+        let are_few = (FIRST_COUNTER..FIRST_COUNTER + self.spec.searches).all(|index| {
+            // SAFETY: the counter is ours.
+            unsafe {
+                each_row(self.child(index), None, |_| {
+                    self.matches += 1;
+                    self.matches as f64 + PAGE_COST * pages() <= left
+                })
+            }
+        });
+        ensure(are_few, "many matches")
+    }
+
+    fn choose(&mut self) -> Choice {
+        // SAFETY: the node has one shared word, which is only used through this.
+        let word = self.shared.map(|shared| unsafe { AtomicU64::from_ptr(shared.words().cast()) });
+        let mut known = word.map_or(UNDECIDED, |word| word.load(SeqCst));
+        if known == UNDECIDED {
+            let outcome = self.try_indexes();
+            let own = if outcome.is_ok() { ONE_SEARCHES } else { ALL_SCAN };
+            self.outcome = Some(outcome);
+            match word.and_then(|word| word.compare_exchange(UNDECIDED, own, SeqCst, SeqCst).err()) {
+                Some(first) => known = first,
+                None => return Choice::Plan(if outcome.is_ok() { INDEXED } else { STOCK }),
+            }
+        }
+        if known == ALL_SCAN { Choice::Plan(STOCK) } else { Choice::Nothing }
+    }
+}
+
+// SAFETY: each plan's batch has the columns of the scan tuple, and changes only in `advance` and `rescan`.
+unsafe impl<'e> Execution<'e> for KeyScan<'e> {
+    fn advance(&mut self) -> Option<usize> {
+        if self.choice == Choice::Open {
+            (self.choice, self.executions) = (self.choose(), self.executions + 1);
+            if self.choice == Choice::Plan(INDEXED) {
+                // A rescan reads the arrays, so it waits until they are set.
+                self.plans[INDEXED].restart();
+            }
+        }
+        let Choice::Plan(index) = self.choice else { return None };
+        let (plan, limits) = (&mut self.plans[index], (BATCH_ROWS, self.budget_bytes / 16));
+        match self.spec.read_ahead {
+            ReadAhead::Freely => plan.fill(limits),
+            _ => _ = plan.read(limits),
+        }
+        self.rows += plan.batch.len as u64;
+        Some(plan.batch.len).filter(|&len| len > 0)
+    }
+
+    fn column(&self, index: usize) -> &Column {
+        &self.plans[usize::from(self.choice == Choice::Plan(INDEXED))].batch.columns[self.returned[index]]
+    }
+
+    fn finish(&mut self, _expects_rescan: bool) {}
+
+    fn rescan(&mut self) {
+        self.choice = Choice::Open;
+        self.plans[STOCK].restart();
+    }
+
+    fn end_run(&mut self) {
+        let (executions, rows) = (std::mem::take(&mut self.executions), std::mem::take(&mut self.rows));
+        statistics::add(self.node.plan().to(), Counts { executions, rows, ..Counts::default() });
+    }
+
+    fn shared_words(&self, _participants: usize) -> usize {
+        1
+    }
+
+    unsafe fn share(&mut self, shared: Shared<'e>) {
+        self.shared = Some(shared);
+    }
+
+    fn unshare(&mut self) {
+        self.shared = None;
+    }
+
+    fn explain(&mut self, printer: &Printer) {
+        let (method, why) = match self.outcome {
+            Some(Ok(())) => ("indexes", None),
+            Some(Err(why)) => ("scan", Some(why)),
+            None => ("not chosen here", None),
+        };
+        printer.text(c"Method", method);
+        if printer.shows(why.is_some()) {
+            printer.text(c"Scanned For", why.unwrap_or_default());
+        }
+        printer.number(c"Keys Read", None, self.keys);
+        printer.number(c"Index Matches", None, self.matches);
+    }
+}
