@@ -41,6 +41,8 @@ fn they_have_stocks_answer() {
          SELECT n FROM (WITH RECURSIVE r(n) AS (SELECT 9 UNION ALL TABLE r) TABLE r) v WHERE n NOT IN (SELECT y FROM s) LIMIT 9",
         "WITH c AS (SELECT x, 0 AS z FROM t)
          SELECT CASE WHEN x < 0 THEN 1 / z END FROM c WHERE x IN (SELECT x FROM c EXCEPT SELECT y FROM s)",
+        "SET LOCAL enable_nestloop = off; SET LOCAL enable_mergejoin = off; SET LOCAL enable_hashagg = off;
+         SELECT count(*) FROM t WHERE 9 / x > 1 AND id IN (SELECT id FROM u WHERE id % 50 <> id)",
         "SELECT id FROM t WHERE true OR x IN (SELECT y FROM secret)",
         "SELECT id FROM (SELECT id, x IN (SELECT y FROM secret) FROM t) v",
         "SELECT CASE WHEN false THEN x IN (SELECT 1 / 0 FROM s) END FROM t",

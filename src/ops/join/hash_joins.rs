@@ -47,7 +47,10 @@ pub fn replace<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>) 
         PgJoin::JOIN_ANTI => (JoinType::Anti, INNER),
         other if compat::is_right_anti(other) => (JoinType::Anti, OUTER),
         // Stock's Right Semi Join returns a row at its first match, and ours only after the last probe.
-        _ if site.demand.stop == Stop::Early => return None,
+        // It also does without its hashed input if the other is empty.
+        _ if site.demand.stop == Stop::Early || tree::plans_under([hash]).into_iter().any(traps::is_in_node) => {
+            return None;
+        }
         _ => (JoinType::Semi, OUTER),
     };
     let may_stop = match site.demand.stop {
