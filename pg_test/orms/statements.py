@@ -37,6 +37,7 @@ def django_queries():
     either = child.objects.filter(Q(code=OuterRef("pk")) | Q(person=OuterRef("pk")))
     return {
         "distinct": parent.objects.filter(children__kind=1).distinct(),
+        "distinct or": parent.objects.filter(Q(owner=7) | Q(children__kind=1)).distinct(),
         "or exists": parent.objects.filter(Q(owner=7) | Exists(watched)),
         "or in": parent.objects.filter(Q(owner=7) | Q(pk__in=child.objects.filter(person=77).values("parent"))),
         "first page": parent.objects.filter(Q(owner=7) | Exists(watched)).order_by("-pk")[:20],

@@ -51,6 +51,8 @@ pub enum Reason {
     TooManyArms,
     LargeSubquery,
     NeedsItsIndex,
+    OldSnapshot,
+    ReadTwice,
     /// No operator is for this.
     NotServed,
 }
@@ -178,6 +180,14 @@ impl Reason {
             Reason::NeedsItsIndex => (
                 "the plan relies on the index that stock scans",
                 "That is a partial one, is ordered by an expression, or feeds a merge join.",
+            ),
+            Reason::OldSnapshot => (
+                "a key can repeat under REPEATABLE READ",
+                "The snapshot may hold a deleted row beside the transaction's own new one.",
+            ),
+            Reason::ReadTwice => (
+                "the inputs cannot be read once for each arm of the OR",
+                "That takes plain tables, and no write or row lock. A lookup serves the loop instead.",
             ),
             Reason::NotServed => (
                 "pg_winnow has no node for this",

@@ -12,7 +12,7 @@ use crate::ops::{key_scan, lookup};
 use crate::pg::settings::{self, Mode};
 use crate::pg::{Pg, compat, globals};
 use crate::rewrite::marker::{self, Marker};
-use crate::rewrite::{self, Facts};
+use crate::rewrite::{self, Facts, Rewritten};
 
 /// In multiples of `cpu_operator_cost`. A cheaper plan runs in about the time that planning again would take.
 const WORTH_REPLANNING: f64 = 60_000.0;
@@ -70,8 +70,14 @@ fn choose<'a>(query: Pg<'a, Query>, caller: Caller, planner: Planner<'_, 'a>) ->
     if !may_rewrite || (caller.is_cursor && !is_aggregated(plain)) || is_opaque(plain) {
         return plain;
     }
-    let Some((query, markers)) = rewrite::apply(original, facts_of(plain, caller)) else { return plain };
+    let Some(Rewritten { query, markers, needs_fresh_snapshot }) = rewrite::apply(original, facts_of(plain, caller))
+    else {
+        return plain;
+    };
     let Planned { statement, markers, .. } = plan_once(query, false, Some(markers));
+    if needs_fresh_snapshot {
+        statement.make_transient();
+    }
     // If one of the rewrites comes to nothing, none is used, and the sublinks are served in place.
     let unserved: Vec<_> = markers.iter().filter(|marker| !marker.is_served()).collect();
     unserved.iter().for_each(|marker| journal::note(marker.origin.subject, marker.failure()));

@@ -36,7 +36,7 @@ const ROWS_WORTH_A_RESCAN: usize = 8;
 /// Fewer rows than this are not worth a table.
 const MIN_LOOPED_ROWS: usize = 256;
 /// Probes that turn out not to be enough are a loss against stock's hashed SubPlan. They get this share of its cost.
-const HASHED_PROBED_SHARE: f64 = 0.1;
+const HASHED_PROBED_SHARE: f64 = 0.04;
 
 enum Store<'e> {
     Table { table: Box<Table>, stored: Hasher<'e>, wanted: Hasher<'e> },

@@ -356,6 +356,12 @@ impl<'a> Pg<'a, PlannedStmt> {
     pub fn top_slot(self) -> Slot<'a> {
         slot!(self, planTree)
     }
+
+    /// A cache then plans the statement again once the oldest running transaction is another.
+    pub fn make_transient(self) {
+        // SAFETY: any value is harmless.
+        unsafe { set!(self, transientPlan: true) }
+    }
 }
 
 impl<'a> Pg<'a, Plan> {

@@ -36,6 +36,12 @@ pub fn page_visits() -> [i64; 2] {
     [usage.shared_blks_hit + usage.local_blks_hit, usage.shared_blks_read + usage.local_blks_read]
 }
 
+/// Whether the transaction's statements all have the snapshot of its first.
+pub fn keeps_snapshot() -> bool {
+    // SAFETY: a backend has one thread.
+    unsafe { pg_sys::XactIsoLevel >= pg_sys::XACT_REPEATABLE_READ as i32 }
+}
+
 pub fn is_serializable() -> bool {
     // SAFETY: a backend has one thread.
     unsafe { pg_sys::XactIsoLevel == pg_sys::XACT_SERIALIZABLE as i32 }

@@ -128,6 +128,7 @@ wrapped! {
     safe fn exprInputCollation(expr: Pg<'a, Node>) -> Oid;
     safe fn exprType(expr: Pg<'a, Node>) -> Oid;
     safe fn exprTypmod(expr: Pg<'a, Node>) -> i32;
+    safe fn find_nonnullable_rels(condition: Pg<'a, Node>) -> Relids<'a>;
     safe fn get_sortgroupclause_expr(clause: Pg<'a, SortGroupClause>, outputs: List<'a, TargetEntry>) -> Pg<'a, Node>;
     safe fn is_parallel_safe(root: Pg<'a, PlannerInfo>, tree: Maybe<'a, Node>) -> bool;
     safe fn make_and_qual(a: Maybe<'a, Node>, b: Maybe<'a, Node>) -> Maybe<'a, Node>;

@@ -1,20 +1,20 @@
-//! The part of the rewriter that picks the rules for semi joins in disguise: [`existence`], [`keyed`] and [`either`](super::either).
+//! The part of the rewriter that picks the rules for semi joins in disguise: [`existence`], [`left_joined`], [`keyed`] and [`either`](super::either).
 //!
 //! What they make is ordinary SQL, so the statement need only be as safe as for any other order of its joins.
 
-use pgrx::pg_sys::{self, CmdType, Node, Query, RangeTblEntry};
+use pgrx::pg_sys::{self, CmdType, Node, Query, RangeTblEntry, Var};
 
 use super::either::Either;
 use super::repeats::{self, Usage};
 use super::rewriter::{Level, MAX_REWRITES, Rewriter};
-use super::{existence, keyed, redundant};
+use super::{existence, keyed, left_joined, redundant};
 use crate::analysis::effects::{has_side_effects, may_vary};
 use crate::analysis::failure::{can_fail_even_in_planning, has_virtual_columns};
 use crate::analysis::journal::{self, Rule};
 use crate::analysis::{Reason, require, require_on, traps};
 use crate::pg::settings::{ENABLE_AGGREGATE, ENABLE_SEMI_JOIN, Switch};
 use crate::pg::walk::{any_node, substitute};
-use crate::pg::{Pg, Tree};
+use crate::pg::{Pg, Tree, compat, globals};
 
 /// A quick test of a level that has no sublink.
 pub fn may_apply(query: Pg<Query>) -> bool {
@@ -81,6 +81,18 @@ impl<'a> Rewriter<'a> {
 
     pub(super) fn join_for_existence(&mut self, Level { query, is_rechecked }: Level<'a>, usage: Usage) {
         while query.rtable().len() > 1
+            && let Some(joined) = left_joined::find(query, usage, |condition| self.has_outer_references(condition))
+        {
+            let outcome = self.may_reorder(&ENABLE_SEMI_JOIN, query).and(require(!is_rechecked, Reason::Rechecked));
+            // The subquery's conditions may then be tested before the others.
+            let outcome = outcome.and(require(!self.is_fragile, Reason::CouldFail));
+            if !self.decide(Rule::Existence, query.rtable().numbered(joined.table).into_iter(), outcome) {
+                break;
+            }
+            // SAFETY: the trees are the rewriter's own.
+            unsafe { joined.into_exists(query) };
+        }
+        while query.rtable().len() > 1
             && let Some(tested) = existence::find(query, usage, |condition| self.has_outer_references(condition))
         {
             let is_write = query.commandType() != CmdType::CMD_SELECT;
@@ -103,11 +115,16 @@ impl<'a> Rewriter<'a> {
         }
     }
 
-    /// Without its DISTINCT a subquery can be pulled up, and EvalPlanQual would then recheck it in another way.
+    /// Without its DISTINCT a subquery can be pulled up. Its outputs and the conditions around it then meet other rows, and more often.
     pub(super) fn drop_distinct(&mut self, Level { query, is_rechecked }: Level<'a>) {
         if keyed::is_redundant(query) {
-            let outcome = self.may_reorder(&ENABLE_AGGREGATE, query).and(require(!is_rechecked, Reason::Rechecked));
+            let is_column = |output| compat::ungrouped(query, output).expr().without_relabel().is::<Var>();
+            let may_pull_up = || !self.is_fragile && query.targetList().iter().all(is_column);
+            let outcome = (self.may_reorder(&ENABLE_AGGREGATE, query).and(require(!is_rechecked, Reason::Rechecked)))
+                .and_then(|()| require(self.depth == 1 || may_pull_up(), Reason::CouldFail))
+                .and(require(!globals::keeps_snapshot(), Reason::OldSnapshot));
             if self.decide(Rule::Keyed, query.rtable().iter(), outcome) {
+                self.needs_fresh_snapshot = true;
                 // SAFETY: the trees are the rewriter's own.
                 unsafe { keyed::drop_clause(query) };
             }

@@ -6,7 +6,8 @@
 //! ```
 //!
 //! Two rows of a join differ in the row of some table, and so in that table's key. If the clause has the key of each
-//! table, it finds no two rows equal.
+//! table, it finds no two rows equal. That holds only for a snapshot of the statement's own: under REPEATABLE READ a
+//! transaction can see a row that another has deleted, beside its own new one with that key.
 
 use pgrx::pg_sys::{self, Query, RTEKind, RangeTblEntry, Var};
 

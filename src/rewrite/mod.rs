@@ -4,7 +4,7 @@
 //! fail, and only if its plan reads large inputs to their end. Every other sublink is served in place, by a lookup.
 //!
 //! [`rewriter`] walks a statement and picks the rules. The rules are [`sublink`] (NOT IN to an anti join), [`mark`],
-//! [`counted`], [`grouped`], [`redundant`] and [`inline`], and through [`disguises`], [`existence`], [`keyed`] and [`either`].
+//! [`counted`], [`grouped`], [`redundant`] and [`inline`], and through [`disguises`], [`existence`], [`left_joined`], [`keyed`] and [`either`].
 //! [`marker`] follows the new joins through the planner.
 
 mod build;
@@ -15,9 +15,11 @@ mod existence;
 mod grouped;
 mod inline;
 mod keyed;
+mod left_joined;
 mod mark;
 pub mod marker;
 mod position;
+mod readers;
 mod redundant;
 mod repeats;
 mod rewriter;
@@ -27,7 +29,7 @@ use pgrx::pg_sys::{PlannerInfo, RelOptInfo};
 
 use crate::analysis::hazards;
 use crate::pg::Pg;
-pub use rewriter::{Facts, apply, may_apply};
+pub use rewriter::{Facts, Rewritten, apply, may_apply};
 pub use sublink::equalities;
 
 /// Runs for each table of a rewritten statement, before its joins are planned.

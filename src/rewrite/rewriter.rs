@@ -46,8 +46,16 @@ pub fn may_apply(statement: Pg<Query>) -> bool {
     false
 }
 
-/// A rewritten statement with the markers of its new joins, unless there is nothing to rewrite.
-pub fn apply(original: Pg<Query>, facts: Facts) -> Option<(Pg<Query>, Vec<Marker>)> {
+pub struct Rewritten<'a> {
+    pub query: Pg<'a, Query>,
+    /// Those of its new joins.
+    pub markers: Vec<Marker>,
+    /// It is right only under READ COMMITTED.
+    pub needs_fresh_snapshot: bool,
+}
+
+/// `None` if there is nothing to rewrite.
+pub fn apply(original: Pg<Query>, facts: Facts) -> Option<Rewritten> {
     let is_fragile = can_fail_before_output(original, &[]);
     let mut rewriter = Rewriter {
         facts,
@@ -61,6 +69,7 @@ pub fn apply(original: Pg<Query>, facts: Facts) -> Option<(Pg<Query>, Vec<Marker
         markers: Vec::new(),
         groupings: 0,
         plain_rewrites: 0,
+        needs_fresh_snapshot: false,
         has_changed: false,
     };
     let query = original.deep_copy();
@@ -70,7 +79,8 @@ pub fn apply(original: Pg<Query>, facts: Facts) -> Option<(Pg<Query>, Vec<Marker
         journal::withdraw_rules(reason);
         return None;
     }
-    (rewriter.has_changed || !rewriter.markers.is_empty()).then_some((query, rewriter.markers))
+    let Rewriter { has_changed, markers, needs_fresh_snapshot, .. } = rewriter;
+    (has_changed || !markers.is_empty()).then_some(Rewritten { query, markers, needs_fresh_snapshot })
 }
 
 /// Of conditions `x NOT IN (uncorrelated subquery)` in the top WHERE.
@@ -96,7 +106,7 @@ pub(super) struct Rewriter<'a> {
     /// The WITH lists of the current level and those around it.
     ctes: Vec<Pg<'a, Node>>,
     /// How many levels are around the current one, and the current one.
-    depth: i32,
+    pub depth: i32,
     /// The limit that the statement has passed, if any.
     limit: Result<(), Reason>,
     markers: Vec<Marker>,
@@ -104,6 +114,7 @@ pub(super) struct Rewriter<'a> {
     groupings: usize,
     /// The semi joins in disguise that have been rewritten.
     pub plain_rewrites: usize,
+    pub needs_fresh_snapshot: bool,
     /// By a rule that needs no marker.
     pub has_changed: bool,
 }

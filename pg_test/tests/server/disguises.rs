@@ -65,6 +65,12 @@ fn a_join_for_existence_becomes_a_semi_join() {
             MOVED,
         ),
         ("SELECT p.* FROM p JOIN (SELECT k FROM c GROUP BY k) c ON c.k = p.k", MOVED),
+        ("SELECT DISTINCT p.t FROM p LEFT JOIN c ON c.k = p.k WHERE c.j = 3 AND c.t IS NULL", MOVED),
+        ("SELECT DISTINCT p.id FROM p LEFT JOIN c ON c.k = p.k WHERE p.j = 7 OR c.j = 3 OR c.n > p.id", MOVED),
+        (
+            "SELECT DISTINCT p.id FROM p LEFT JOIN c ON c.k = p.k LEFT JOIN c d ON d.id = c.k WHERE p.j = 7 OR d.j = 3",
+            &["d: rewritten", "c: rewritten"],
+        ),
         ("DELETE FROM p USING c WHERE c.k = p.k AND c.j = 2 RETURNING p.id", MOVED),
         ("UPDATE p SET j = p.j + 1 FROM c WHERE c.t = p.t RETURNING p.id, p.j", MOVED),
         ("SELECT DISTINCT p.id FROM p JOIN barrier c ON c.k = p.k WHERE c.j IN (SELECT id FROM p)", MOVED),
@@ -85,6 +91,11 @@ fn a_join_whose_repeats_or_order_count_stays() {
         ("SELECT p.j, count(*) FROM p JOIN c ON c.k = p.k GROUP BY 1", &[]),
         ("SELECT DISTINCT p.j, count(*) OVER () FROM p JOIN c ON c.k = p.k", &[]),
         ("SELECT DISTINCT p.id FROM p LEFT JOIN c ON c.k = p.k WHERE c.j IS NULL", &[]),
+        ("SELECT DISTINCT p.id FROM p LEFT JOIN c ON c.k = p.k WHERE p.j = 7 OR coalesce(c.j, 3) = 3", &[]),
+        (
+            "SELECT DISTINCT p.id FROM p LEFT JOIN c ON c.k = p.k WHERE (p.j = 7 OR c.j = 3) AND (p.j = 8 OR c.n = 1)",
+            &[],
+        ),
         ("SELECT DISTINCT o.id FROM p o LEFT JOIN (p JOIN c ON c.k = p.k) ON p.id = o.k", &[]),
         ("SELECT DISTINCT p.id, o.id FROM p JOIN c ON c.k = p.k LEFT JOIN p o ON o.id = c.p", &[]),
         ("SELECT DISTINCT p.id FROM p, LATERAL (SELECT k FROM c WHERE c.p = p.id) c WHERE c.k > p.k", &[]),
@@ -133,11 +144,27 @@ fn distinct_is_dropped_only_for_a_key_of_each_table() {
         ("SELECT DISTINCT * FROM late", &[]),
         ("SELECT DISTINCT * FROM nullable", &[]),
         ("SELECT DISTINCT a FROM pair", &[]),
+        (
+            "SELECT count(*) FROM (SELECT DISTINCT id, md5(t) FROM p) s JOIN c ON c.t = s.md5",
+            &["p: a join could raise"],
+        ),
     ];
     assert_outcomes(&mut session, "DISTINCT by a key", cases);
     session.run("PREPARE kept AS SELECT count(*) FROM (SELECT DISTINCT * FROM pair) s; EXECUTE kept");
     session.run("ALTER TABLE pair DROP CONSTRAINT pair_pkey; INSERT INTO pair VALUES (1, 1)");
     assert_eq!(session.value("EXECUTE kept"), "2");
+}
+
+#[test]
+fn distinct_stays_where_a_snapshot_can_hold_a_key_twice() {
+    let (server, mut session) = start();
+    let query = "SELECT count(*) FROM (SELECT DISTINCT id FROM p) s";
+    session.run(&format!("SET winnow.mode = force; PREPARE kept AS {query}; EXECUTE kept"));
+    server.connect().run("UPDATE c SET j = j WHERE id = 1");
+    session.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT");
+    server.connect().run("DELETE FROM p WHERE id = 1");
+    session.run("INSERT INTO p VALUES (1)");
+    assert_eq!([session.value(query), session.value("EXECUTE kept")], ["1500"; 2]);
 }
 
 /// Those of all nodes with this name.

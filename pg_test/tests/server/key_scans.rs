@@ -77,7 +77,9 @@ fn small_subqueries_drive_the_indexes() {
 fn the_rows_keep_stocks_order() {
     let (_server, mut session) = start();
     for order in ["", "ORDER BY id DESC", "ORDER BY rank DESC NULLS LAST", "ORDER BY rank DESC NULLS LAST, id DESC"] {
-        let query = format!("SELECT id, code FROM tickets WHERE owner = 7 OR board = 707 OR {WATCHED} {order} LIMIT 9");
+        let query = format!(
+            "SELECT id, code || rank / 2 FROM tickets WHERE owner = 7 OR board = 707 OR {WATCHED} {order} LIMIT 9"
+        );
         assert_eq!(method(&compare(&mut session, &query)), "indexes", "{order}");
         let [stock, ours] = ["off", "auto"].map(|mode| session.run(&format!("SET winnow.mode = {mode}")).rows(&query));
         assert_eq!(ours, stock, "{order}");
@@ -91,10 +93,7 @@ fn what_turns_out_large_is_left_to_stocks_scan() {
         for (condition, expected) in [
             ("owner = 7 OR id IN (SELECT ticket FROM watchers WHERE person = 8)", "scan many keys"),
             ("owner = 7 OR board IN (SELECT ticket FROM watchers WHERE person = 6)", "scan many matches"),
-            (
-                "id IN (SELECT ticket FROM watchers WHERE person = 7) OR now() > '2000-01-01'",
-                "scan an arm is true for all rows",
-            ),
+            ("id IN (VALUES (11), (12)) OR now() > '2000-01-01'", "scan an arm is true for all rows"),
         ] {
             let plan =
                 compare(session.run(workers), &format!("SELECT count(*), max(code) FROM tickets WHERE {condition}"));
@@ -164,6 +163,7 @@ fn a_subquery_that_stock_never_reaches_is_not_run() {
         format!("SELECT count(*) FROM tickets WHERE id > 0 OR {failing}"),
         format!("SELECT count(*) FROM tickets WHERE plain > 10 AND (owner = 7 OR {failing})"),
         format!("SELECT id FROM tickets WHERE owner < 5 OR {failing} LIMIT 4"),
+        "SELECT id FROM tickets WHERE owner < 5 OR id IN (SELECT ticket FROM watchers WHERE code = 'x') LIMIT 4".into(),
     ] {
         assert_eq!(method(&compare(&mut session, &query)), "scan the first rows need no subquery");
     }

@@ -277,7 +277,7 @@ fn a_truncated_timestamp_is_computed_as_stock_does() {
     ] {
         let [inner, outer] = ["s.at", "t.at"].map(|column| key.replace('@', column));
         session.check(NODE, &format!("SELECT at, (SELECT count(*) FROM s WHERE {inner} = {outer}) FROM s t"));
-        session.check("WinnowHashJoin", &format!("SELECT min({inner}), max({inner}) FROM s JOIN s t USING (at) WHERE s.at < '2000-01-01' AND isfinite(s.at)"));
+        session.check("WinnowHashJoin", &format!("SELECT count(*), min({inner}), max({inner}) FROM s JOIN s t USING (at) WHERE s.at < '2000-01-01' AND isfinite(s.at)"));
     }
 }
 

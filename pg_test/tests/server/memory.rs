@@ -120,7 +120,7 @@ fn large_values_do_not_pile_up_in_a_batch() {
     assert_bounded(
         &server,
         "WinnowHashJoin",
-        "SELECT length(max(t)) FROM w JOIN n ON i / 10000 = length(t) % 2",
+        "SELECT length(max(t)) * sign(count(*))::int FROM w JOIN n ON i / 10000 = length(t) % 2",
         "100000",
     );
 }

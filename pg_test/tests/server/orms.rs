@@ -30,7 +30,7 @@ fn their_statements_are_served_with_stocks_rows() {
     let python = std::env::var("ORM_PYTHON").expect("make test sets ORM_PYTHON");
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/orms/statements.py");
     let output = output_of(Command::new(python).arg(script).arg(server.directory())).expect("the script's output");
-    assert_eq!(output.lines().count(), 11);
+    assert_eq!(output.lines().count(), 12);
     for line in output.lines() {
         let result: Value = serde_json::from_str(line).expect("JSON");
         let (name, plan) = (result["name"].as_str().expect("a name"), Plan(result["plan"].clone()));
@@ -38,6 +38,7 @@ fn their_statements_are_served_with_stocks_rows() {
         let names = plan.names().join(" ");
         let is_served = match name.split_once(' ').expect("a library").1 {
             "distinct" => names.contains("WinnowDedupSemi") && !names.contains("WinnowDistinct"),
+            "distinct or" => names.contains("WinnowMark") && !names.contains("WinnowDistinct"),
             "neither" => {
                 plan.nodes().iter().filter(|node| node["Relation Name"] == "child").count() >= 2 && !names.is_empty()
             }

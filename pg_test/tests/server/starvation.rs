@@ -11,7 +11,7 @@ use crate::{TABLES, assert_nothing_is_left, kilobytes, lasting_segments, with_ta
 const OUT_OF_MEMORY: &str = "53200";
 
 /// Each node, with a direction and a query over tables that spill at the least `work_mem`.
-const OPERATORS: [(&str, &str, &str); 14] = [
+const OPERATORS: [(&str, &str, &str); 16] = [
     ("WinnowNotIn", "forward", "SELECT count(*) FROM l WHERE (t, j) NOT IN (SELECT t, j FROM r)"),
     ("WinnowNotIn", "forward", "SELECT max(id) FROM l WHERE id NOT IN (SELECT id << 1 FROM r)"),
     ("WinnowDedupSemi", "forward", "SELECT count(*) FROM l WHERE v IN (SELECT v FROM r)"),
@@ -30,6 +30,12 @@ const OPERATORS: [(&str, &str, &str); 14] = [
     ),
     ("WinnowUnion", "auto", "SELECT FROM (SELECT ARRAY[id] FROM l UNION SELECT ARRAY[j] FROM r) s OFFSET 4499"),
     ("WinnowDistinct", "auto", "SELECT DISTINCT ON (j) t FROM l ORDER BY j, v, id"),
+    (
+        "WinnowLookup",
+        "auto",
+        "SELECT count(*) FROM l WHERE id < 9 AND (SELECT max(t) FROM r WHERE r.t = l.t OR r.id = l.j) > ''",
+    ),
+    ("WinnowKeyScan", "auto", "SELECT max(t) FROM keyed WHERE id = 7 OR t IN (SELECT t FROM r WHERE id + 1 < 9)"),
 ];
 
 /// Fails the first allocation of the statement, then the second, and so on until it makes no more.
@@ -56,21 +62,22 @@ fn starve_operators(settings: &str, prefix: &str, is_chosen: fn(usize) -> bool) 
     let server = Server::start_starvable().expect("a server");
     let mut session = server.connect();
     session.run(TABLES).run(
-        "CREATE TABLE l AS SELECT * FROM a WHERE id <= 4500; CREATE TABLE r AS SELECT * FROM b WHERE id <= 4500; ANALYZE",
+        "CREATE TABLE l AS SELECT * FROM a WHERE id <= 4500; CREATE TABLE r AS SELECT * FROM b WHERE id <= 4500;
+         CREATE TABLE keyed AS TABLE l; CREATE INDEX ON keyed (id); CREATE INDEX ON keyed (t); ANALYZE",
     );
     let segments = lasting_segments(&server, &mut session);
     session.run(settings).run("SET starve.server = on; SET statement_timeout = '60s'");
     for (number, (node, direction, query)) in OPERATORS.into_iter().enumerate().filter(|&(number, _)| is_chosen(number))
     {
         // The allocations of a join in memory come before those of its spill, so most operators are run only one way.
-        let spills = number % 3 != 1 || node == "WinnowLookup";
+        let spills = node != "WinnowKeyScan" && (number % 3 != 1 || node == "WinnowLookup");
         session.run(&format!("SET work_mem = '{}'; SET hash_mem_multiplier = 1", if spills { "64kB" } else { "64MB" }));
         let groups = ["WinnowAggregate", "WinnowUnion", "WinnowDistinct"].contains(&node);
         session.run(&format!("SET winnow.enable_aggregate = {groups}"));
-        // Each participant has a lookup of its own.
-        let node = format!("{}{node}", if node == "WinnowLookup" { "" } else { prefix });
+        // Each participant has a lookup of its own, and a key scan stands above its Gather.
+        let node = format!("{}{node}", if ["WinnowLookup", "WinnowKeyScan"].contains(&node) { "" } else { prefix });
         let plan = session.run(&format!("SET winnow.semi_direction = {direction}")).check(&node, query);
-        assert_eq!(plan.count(&node, "Disk Used") > 0, spills, "{query}");
+        assert_eq!(plan.node(&node)["Disk Used"].as_u64() > Some(0), spills, "{query}");
         fail_each_in_turn(&server, &mut session, query);
     }
     assert_nothing_is_left(&server, &mut session, segments);

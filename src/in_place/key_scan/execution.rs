@@ -48,6 +48,7 @@ pub struct KeyScan<'e> {
     choice: Choice,
     /// What the last choice found, for EXPLAIN ANALYZE.
     outcome: Option<Result<(), &'static str>>,
+    spent: f64,
     keys: u64,
     matches: u64,
     /// Since they were last reported.
@@ -100,6 +101,7 @@ impl<'e> KeyScan<'e> {
             shared: None,
             choice: Choice::Open,
             outcome: None,
+            spent: 0.0,
             keys: 0,
             matches: 0,
             executions: 0,
@@ -132,12 +134,12 @@ impl<'e> KeyScan<'e> {
         unsafe {
             let builder = sys::initArrayResult(element, estate.es_query_cxt(), true);
             let is_whole = each_row(subquery, Some(position), |key| {
-                self.keys += 1;
+                (self.keys, self.spent) = (self.keys + 1, self.spent + KEY_COST);
                 let size = key
                     .filter(|_| kind.len == -1)
                     .map_or(kind.len.max(0) as usize, |key| sys::toast_raw_datum_size(key));
                 *bytes = bytes.saturating_sub(2 * size + ELEMENT_OVERHEAD);
-                let fits = *bytes > 0 && self.keys as f64 * KEY_COST <= self.spec.budget;
+                let fits = *bytes > 0 && self.spent <= self.spec.budget;
                 if let Some(key) = key.filter(|_| fits) {
                     sys::accumArrayResult(builder, key, false, element, estate.es_query_cxt());
                 }
@@ -155,27 +157,32 @@ impl<'e> KeyScan<'e> {
     /// Why the indexes are not to be taken, if they are not.
     fn try_indexes(&mut self) -> Result<(), &'static str> {
         let ensure = |holds: bool, otherwise| if holds { Ok(()) } else { Err(otherwise) };
-        (self.keys, self.matches) = (0, 0);
+        (self.keys, self.matches, self.spent) = (0, 0, 0.0);
         ensure(self.node.state().es_epq_active().is_none(), "recheck")?;
         ensure(self.spec.trial_rows.is_none_or(|rows| self.is_reached(rows)), "the first rows need no subquery")?;
         // SAFETY: the switch reads no column.
         let is_on =
             self.switch.is_some_and(|(switch, context)| guard(|guard| unsafe { passes(guard, switch, context) }));
         ensure(!is_on, "an arm is true for all rows")?;
-        let mut bytes = self.budget_bytes / 2;
+        let (end, mut bytes) = (FIRST_COUNTER + self.spec.searches, self.budget_bytes / 2);
+        let first_keyed = end - self.spec.arrays.len();
+        ensure((FIRST_COUNTER..first_keyed).all(|index| self.count(index)), "many matches")?;
         ensure(self.spec.arrays.clone().into_iter().all(|array| self.read_keys(array, &mut bytes)), "many keys")?;
-        let pages = || globals::page_visits().iter().sum::<i64>() as f64;
-        let left = self.spec.budget - self.keys as f64 * KEY_COST + PAGE_COST * pages();
-        let are_few = (FIRST_COUNTER..FIRST_COUNTER + self.spec.searches).all(|index| {
-            // SAFETY: the counter is ours.
-            unsafe {
-                each_row(self.child(index), None, |_| {
-                    self.matches += 1;
-                    self.matches as f64 + PAGE_COST * pages() <= left
-                })
-            }
-        });
-        ensure(are_few, "many matches")
+        ensure((first_keyed..end).all(|index| self.count(index)), "many matches")
+    }
+
+    /// Runs the counter with this index. False if that passes the budget.
+    fn count(&mut self, index: usize) -> bool {
+        let pages = || globals::page_visits().iter().sum::<i64>();
+        let mut before = pages();
+        // SAFETY: the counter is ours.
+        unsafe {
+            each_row(self.child(index), None, |_| {
+                self.matches += 1;
+                self.spent += 1.0 + PAGE_COST * (pages() - std::mem::replace(&mut before, pages())) as f64;
+                self.spent <= self.spec.budget
+            })
+        }
     }
 
     fn choose(&mut self) -> Choice {

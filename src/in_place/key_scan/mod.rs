@@ -40,12 +40,13 @@ pub enum Wanted<'a> {
 
 /// The way to a scan's rows through indexes.
 pub struct Route<'a> {
+    /// Those for a subquery's keys come last.
     pub searches: Vec<(Probe<'a>, Wanted<'a>)>,
     /// Conditions that read no column. If one is true, the searches do not find every row.
     pub switches: Vec<Pg<'a, Node>>,
     /// That of the scan's rows, if it is not the table's own.
     pub order: Vec<SortKey>,
-    /// If a subquery or a value could fail: the position of the qual that has them, and how many rows stock is sure to read.
+    /// If a subquery or a value could fail or is costly: the position of the qual that has them, and how many rows stock is sure to read.
     pub trial: Option<(usize, u64)>,
     pub budget: f64,
     pub read_ahead: ReadAhead,

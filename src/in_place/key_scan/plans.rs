@@ -3,25 +3,23 @@
 use std::ffi::CStr;
 use std::ptr::null_mut;
 
-use pgrx::pg_sys::{self, BitmapHeapScan, BitmapOr, Material, NodeTag, Plan, Sort, SubPlan};
+use pgrx::pg_sys::{self, BitmapHeapScan, BitmapOr, Material, NodeTag, Plan, Sort, SubPlan, Var};
 
 use super::{KeyArray, Route, Spec, Wanted};
 use crate::analysis::tree;
-use crate::in_place::edit::{Editor, names_of, param_like};
+use crate::in_place::edit::{Editor, Lifted, names_of, param_like};
 use crate::in_place::probe_plans::{Search, TableScan};
 use crate::node::plan::{entries, reference};
 use crate::pg::conditions::{all_of, any_of, case, is_not_true, is_true};
 use crate::pg::indexes::SortKey;
+use crate::pg::walk::each_node;
 use crate::pg::{Handle, List, Pg, Slot, make, sys};
 
-/// A target list of the child's first columns.
-fn passed_on(child: Pg<Plan>, width: usize) -> *mut pg_sys::List {
+/// A target list of the child's columns.
+fn passed_on(child: Pg<Plan>) -> *mut pg_sys::List {
     // SAFETY: the list is for the child's parent.
-    let columns = child
-        .targetlist()
-        .iter()
-        .take(width)
-        .map(|entry| unsafe { sys::makeVarFromTargetEntry(pg_sys::OUTER_VAR, entry) });
+    let columns =
+        child.targetlist().iter().map(|entry| unsafe { sys::makeVarFromTargetEntry(pg_sys::OUTER_VAR, entry) });
     entries(columns.map(Pg::node)).raw()
 }
 
@@ -104,7 +102,7 @@ impl<'a> Editor<'a> {
             if !plan.is::<Material>() {
                 let store = *make::<Material>();
                 *store.raw() = self.like(plan, NodeTag::T_Material);
-                set!(store, targetlist: passed_on(plan, usize::MAX), lefttree: plan.raw());
+                set!(store, targetlist: passed_on(plan), lefttree: plan.raw());
                 place.set(store);
             }
             set!(statement, rewindPlanIDs: sys::bms_add_member(statement.rewindPlanIDs(), subplan.plan_id()).raw());
@@ -125,7 +123,7 @@ impl<'a> Editor<'a> {
     /// # Safety
     /// The bitmaps must be of the scan's table.
     unsafe fn bitmap_scan(&mut self, scan: &TableScan<'a>, bitmaps: List<'a, Plan>, order: &[SortKey]) -> Pg<'a, Plan> {
-        let (model, table, width) = (*scan.scan, scan.scan.scanrelid(), scan.outputs.len());
+        let (model, table) = (*scan.scan, scan.scan.scanrelid());
         // SAFETY: the caller vouches for it. The sort keys are columns of the table.
         unsafe {
             let mut fill = |plan: Pg<'a, Plan>, child: Option<Pg<'a, Plan>>| {
@@ -140,12 +138,21 @@ impl<'a> Editor<'a> {
             set!(*heap, scanrelid: table);
             let union = fill(*union, None);
             let heap = fill(**heap, Some(union));
-            let keys =
-                order.iter().map(|key| sys::makeVar(table as i32, key.column, key.kind, -1, key.collation, 0).node());
-            set!(heap, targetlist: entries(scan.outputs.deep_copy().iter().chain(keys)).raw(), qual: scan.quals.deep_copy().raw());
+            set!(heap, qual: scan.quals.deep_copy().raw());
             if order.is_empty() {
+                set!(heap, targetlist: entries(scan.outputs.deep_copy().iter()).raw());
                 return heap;
             }
+            // The outputs are computed above the sort, for only the rows that are read.
+            let mut lifted = Lifted::default();
+            let outputs = lifted.lift(scan.outputs);
+            each_node(outputs, |node| {
+                node.cast::<Var>().into_iter().for_each(|var| set!(var, varno: pg_sys::OUTER_VAR))
+            });
+            let keys =
+                order.iter().map(|key| sys::makeVar(table as i32, key.column, key.kind, -1, key.collation, 0).node());
+            set!(heap, targetlist: entries(lifted.columns().chain(keys)).raw());
+            let width = lifted.0.len();
             let (sort, result) = (make::<Sort>(), *make::<pg_sys::Result>());
             set!(sort,
                 numCols: order.len() as i32,
@@ -154,8 +161,8 @@ impl<'a> Editor<'a> {
                 collations: array_of(order.iter().map(|key| key.collation)),
                 nullsFirst: array_of(order.iter().map(|key| key.nulls_first)),
             );
-            set!(fill(*sort, Some(heap)), targetlist: passed_on(heap, usize::MAX));
-            set!(fill(result, Some(*sort)), targetlist: passed_on(*sort, width));
+            set!(fill(*sort, Some(heap)), targetlist: passed_on(heap));
+            set!(fill(result, Some(*sort)), targetlist: entries(outputs.iter()).raw());
             result
         }
     }

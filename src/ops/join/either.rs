@@ -36,10 +36,10 @@ pub fn split<'a>(
     let (condition, joins) = clauses.residual.iter().find_map(joins_of).ok_or(Reason::NoEquality)?;
     require(!can_fail(condition), Reason::CouldFail)?;
     // EvalPlanQual gives a table's row to only one scan.
-    require(!root.levels().any(|level| has_rechecks(level.parse())), Reason::Rechecked)?;
+    require(!root.levels().any(|level| has_rechecks(level.parse())), Reason::ReadTwice)?;
     let mut tables = sides.iter().flat_map(|side| side.relids().members());
     let is_stored = |index| root.parse().rtable().numbered(index).is_some_and(is_repeatable);
-    require(tables.all(is_stored) && !any_node(root.parse(), Pg::is::<SubPlan>), Reason::MayVary)?;
+    require(tables.all(is_stored) && !any_node(root.parse(), Pg::is::<SubPlan>), Reason::ReadTwice)?;
     Ok(joins)
 }
 

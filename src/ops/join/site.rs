@@ -130,8 +130,12 @@ impl<'a> Site<'a> {
         let is_unhashable = |reason| reason == Reason::NoEquality && clauses.has_unhashable_equality;
         let mut proposals =
             proposals.map_err(|reason| if is_unhashable(reason) { Reason::Unhashable } else { reason })?;
-        if self.inner_is_surely_small() && proposals.iter().any(|proposal| proposal.build_input == INNER) {
-            proposals.retain(|proposal| proposal.build_input == INNER);
+        // A table of the inner side can outlast a rescan.
+        let can_hash = |side: usize| {
+            (side == INNER || !hazards.is_rerun) && proposals.iter().any(|proposal| proposal.build_input == side)
+        };
+        if let Some(small) = [INNER, OUTER].into_iter().find(|&side| self.is_surely_small(side) && can_hash(side)) {
+            proposals.retain(|proposal| proposal.build_input == small);
         }
         require(must_win || !self.is_left_to_edits(), Reason::StockJoin)?;
         if let Some((number, origin)) = self.marker {
@@ -201,10 +205,11 @@ impl<'a> Site<'a> {
     }
 
     /// Hashing it then costs next to nothing, whereas the other side's estimate may be far too low.
-    fn inner_is_surely_small(&self) -> bool {
+    /// A hashed outer side also ends the join as soon as all its rows have matched, as stock's loop does.
+    fn is_surely_small(&self, side: usize) -> bool {
         const MAX_ROWS: f64 = 8192.0;
         // A rewritten sublink is a subquery.
-        let paths = std::iter::successors(self.sides[INNER].cheapest_total_path(), |&path| renamed_path(path));
+        let paths = std::iter::successors(self.sides[side].cheapest_total_path(), |&path| renamed_path(path));
         let is_small = |path: Pg<Path>| path.pathtype() == NodeTag::T_SeqScan && path.parent().tuples() <= MAX_ROWS;
         matches!(self.join_type, JoinType::Semi | JoinType::Anti | JoinType::Mark)
             && !settings::is_forced()

@@ -90,9 +90,9 @@ impl<'a> Finder<'_, 'a> {
                 let choices =
                     parts.iter().enumerate().map(|(position, part)| self.arms(part, is_first(position, part)));
                 let rank = |arms: &Result<Arms, Reason>| match arms {
- Ok(arms) => arms.rank(),
- Err(reason) => 3 + u8::from(*reason == Reason::UnindexedArm),
-};
+                    Ok(arms) => arms.rank(),
+                    Err(reason) => 3 + u8::from(*reason == Reason::UnindexedArm),
+                };
                 choices.min_by_key(rank).expect("an AND has parts")
             }
             _ => {

@@ -15,7 +15,7 @@ mod arms;
 
 use std::ffi::CStr;
 
-use pgrx::pg_sys::{CustomScan, Limit, Node, NodeTag, Plan, SubPlan};
+use pgrx::pg_sys::{CustomScan, Limit, NodeTag, Plan, SubPlan};
 
 use crate::analysis::failure::{can_fail_outside, constant};
 use crate::analysis::hazards::ReadAhead;
@@ -24,7 +24,7 @@ use crate::analysis::plans::{Conduct, conduct_of, reads_record};
 use crate::analysis::sites::{Site, Sites, Stop};
 use crate::analysis::{Reason, require, require_on, tree};
 use crate::in_place::edit::Editor;
-use crate::in_place::key_scan::{KEY_COST, KeyScan, Route, Spec};
+use crate::in_place::key_scan::{KEY_COST, KeyScan, Route, Spec, Wanted};
 use crate::in_place::probe_plans::TableScan;
 use crate::node::explain::Printer;
 use crate::node::plan::spec_of;
@@ -88,9 +88,12 @@ pub fn is_promising(sites: &Sites) -> bool {
     routes.any(|route| keys_of(sites, &route) * KEY_COST <= route.budget)
 }
 
-fn keys_of(sites: &Sites, route: &Route) -> f64 {
-    let plans = route.subplans().filter_map(|subplan| sites.statement.subplans().numbered(subplan.plan_id()));
-    plans.map(|plan| plan.plan_rows()).sum()
+fn plans_of<'a>(sites: &Sites<'a>, route: &Route<'a>) -> impl Iterator<Item = Pg<'a, Plan>> {
+    route.subplans().filter_map(|subplan| sites.statement.subplans().numbered(subplan.plan_id()))
+}
+
+fn keys_of<'a>(sites: &Sites<'a>, route: &Route<'a>) -> f64 {
+    plans_of(sites, route).map(|plan| plan.plan_rows()).sum()
 }
 
 /// `None` unless it is a large scan with a subquery that an index could take the keys of.
@@ -116,7 +119,7 @@ fn route<'a>(
     site: &Site<'a>,
     scan: &TableScan<'a>,
     position: usize,
-    arms: arms::Arms<'a>,
+    mut arms: arms::Arms<'a>,
 ) -> Result<Route<'a>, Reason> {
     let (statement, plan, demand) = (sites.statement, site.plan, site.demand);
     require_on(&settings::ENABLE_SEMI_JOIN)?;
@@ -137,8 +140,7 @@ fn route<'a>(
         _ => Vec::new(),
     };
     // A sort takes in rows that stock would stop short of.
-    let can_fail = |tree: Option<Pg<Node>>| tree.is_some_and(|tree| can_fail_outside(tree, &arms.evaluated));
-    let is_harmless = || !can_fail(scan.quals.tree()) && !can_fail(scan.outputs.tree());
+    let is_harmless = || !can_fail_outside(scan.quals.tree().expect("the condition"), &arms.evaluated);
     require(demand.stop == Stop::Never || order.is_empty() || is_harmless(), Reason::CouldFail)?;
     require(!arms.could_fail || plan.tag() != NodeTag::T_BitmapHeapScan, Reason::CouldFail)?;
 
@@ -156,8 +158,15 @@ fn route<'a>(
         _ if is_harmless => ReadAhead::Modestly,
         _ => ReadAhead::Never,
     };
-    let trial = arms.could_fail.then(|| (position, rows_surely_read(sites, site)));
-    let route = Route { searches: arms.searches, switches: arms.switches, order, trial, budget, read_ahead };
+    // What needs no keys is counted first.
+    arms.searches.sort_by_key(|(_, wanted)| matches!(wanted, Wanted::Keys { .. }));
+    let mut route = Route { searches: arms.searches, switches: arms.switches, order, trial: None, budget, read_ahead };
+    // Stock may never come to the subqueries.
+    let is_costly = plans_of(sites, &route).map(|plan| plan.total_cost()).sum::<f64>()
+        > COUNTED_SHARE * plan.total_cost() * (wanted / rows).min(1.0);
+    if arms.could_fail || (is_costly && plan.tag() != NodeTag::T_BitmapHeapScan) {
+        route.trial = Some((position, rows_surely_read(sites, site)));
+    }
     let overestimate = if demand.stop == Stop::Early { 1.0 } else { MAX_OVERESTIMATE };
     require(
         keys_of(sites, &route) * KEY_COST <= overestimate * budget || settings::is_forced(),

@@ -99,15 +99,19 @@ impl Writer<'_> {
     pub(super) fn existence(&mut self) -> String {
         let (table, kept) = (self.table(), [self.alias()]);
         let (a, (source, scope)) = (&kept[0], self.from(1));
-        let (link, filter) = (self.link(&kept, &scope), self.condition(&scope, 1));
-        let mut joined = format!("{table} {a} JOIN {source} ON {link}");
+        let depth = self.choices.below(2);
+        let (link, filter) = (self.link(&kept, &scope), self.condition(&scope, depth));
+        let kind = *self.choices.pick(&["JOIN", "JOIN", "LEFT JOIN"]);
+        let whole =
+            if kind == "JOIN" { filter.clone() } else { format!("({filter} OR {})", self.plain_condition(&kept)) };
+        let mut joined = format!("{table} {a} {kind} {source} ON {link}");
         if self.choices.rarely(2) {
             let (kind, (other, its_scope)) =
                 (self.choices.pick(&["JOIN", "JOIN", "LEFT JOIN", "RIGHT JOIN"]), self.from(0));
             let partner = if self.choices.rarely(2) { &scope[..] } else { &kept };
             joined += &format!(" {kind} {other} ON {}", self.link(partner, &its_scope));
         }
-        let rest = format!("FROM {joined} WHERE {filter}");
+        let rest = format!("FROM {joined} WHERE {whole}");
         self.writes = true;
         match self.choices.below(10) {
             0 | 1 => format!("SELECT DISTINCT {a}.id, {} {rest}", self.integer(&kept)),
