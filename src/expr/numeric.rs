@@ -6,6 +6,8 @@
 use std::cmp::Ordering;
 use std::hint::select_unpredictable;
 
+use pgrx::pg_sys::varlena;
+use pgrx::varlena::{varatt_is_1b, varsize_1b};
 use winnow_engine::rows::{Column, Decimal, POWERS_OF_TEN, copy_bytes};
 
 use super::datum::Arena;
@@ -160,6 +162,62 @@ pub fn decimal(stored: &[u8]) -> Option<Decimal> {
     let all = (digit(1) * 10_000 + digit(2)) * 100_000_000 + digit(3) * 10_000 + digit(4);
     let size = (all >> shift).wrapping_mul(factor) as i64;
     Some(Decimal::of_word(select_unpredictable(header & SHORT_NEGATIVE != 0, -size, size), scale))
+}
+
+/// Reads values of one scale that have a one-byte header, the short form and up to four digits, as most stored ones do.
+pub struct Narrow {
+    pub scale: u32,
+    /// The bits of a header that say the form and the scale.
+    pattern: u16,
+}
+
+impl Narrow {
+    const PATTERN_MASK: u16 = FORM_MASK | ((1 << SHORT_SCALE_BITS) - 1) << SHORT_WEIGHT_BITS;
+
+    /// The header and the number of digits.
+    ///
+    /// # Safety
+    /// The word must be the address of a live numeric.
+    #[inline(always)]
+    unsafe fn start(value: u64) -> Option<(u16, usize)> {
+        let value = value as *const varlena;
+        // SAFETY: the caller vouches for it. The size in a one-byte header is 1 for a value that is stored elsewhere.
+        unsafe {
+            let digits =
+                Some(varsize_1b(value).wrapping_sub(3) / 2).filter(|&digits| varatt_is_1b(value) && digits <= 4)?;
+            Some((value.cast::<u16>().byte_add(1).read_unaligned(), digits))
+        }
+    }
+
+    /// # Safety
+    /// The word must be the address of a live numeric.
+    pub unsafe fn like(value: u64) -> Option<Self> {
+        // SAFETY: the caller vouches for it.
+        let (header, _) = unsafe { Self::start(value) }.filter(|(header, _)| header & FORM_MASK == SHORT)?;
+        let scale = u32::from(scale(&header.to_ne_bytes()));
+        ((scale as usize) < POWERS_OF_TEN.len()).then_some(Self { scale, pattern: header & Self::PATTERN_MASK })
+    }
+
+    /// The value times ten to the scale.
+    ///
+    /// # Safety
+    /// The word must be the address of a live numeric.
+    #[inline(always)]
+    pub unsafe fn digits(&self, value: u64) -> Option<i64> {
+        // SAFETY: the caller vouches for it.
+        let (header, count) =
+            unsafe { Self::start(value) }.filter(|(header, _)| header & Self::PATTERN_MASK == self.pattern)?;
+        let exponent = 4 * (i32::from(short_weight(header)) - 3) + self.scale as i32;
+        let &(shift, factor) = RESCALINGS.get(exponent.wrapping_sub(*SHORT_EXPONENTS.start()) as usize)?;
+        let digit = |index: usize| {
+            let place = select_unpredictable(index <= count, (value as usize + 1 + 2 * index) as *const u16, &0);
+            // SAFETY: it is one of the digits, or the zero.
+            u64::from(unsafe { place.read_unaligned() })
+        };
+        let all = (digit(1) * 10_000 + digit(2)) * 100_000_000 + digit(3) * 10_000 + digit(4);
+        let size = (all >> shift).wrapping_mul(factor) as i64;
+        Some(select_unpredictable(header & SHORT_NEGATIVE != 0, -size, size))
+    }
 }
 
 #[inline(never)]

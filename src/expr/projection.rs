@@ -250,12 +250,10 @@ impl Output<'_> {
         if any & UNSURE != 0 {
             open.extend(view.flags.iter().map(|flags| flags & UNSURE != 0));
         }
-        if self.form == Form::Decimals && any == 0 {
-            return decimals.copy_from_slice(view.decimals);
-        }
         if self.form == Form::Decimals {
-            let rows = decimals.iter_mut().zip(view.decimals.iter().zip(view.flags));
-            return rows.for_each(|(to, (&value, &flags))| *to = if flags == 0 { value } else { Decimal::NONE });
+            view.copy_decimals(decimals);
+            let rows = decimals.iter_mut().zip(view.flags).take(if any == 0 { 0 } else { len });
+            return rows.for_each(|(to, &flags)| *to = if flags == 0 { *to } else { Decimal::NONE });
         }
         if any & NULL != 0 {
             column.has_nulls = true;
@@ -267,7 +265,7 @@ impl Output<'_> {
         }
         for (row, &flags) in view.flags.iter().enumerate() {
             match flags {
-                0 if self.is_decimal => numeric::put(view.decimals[row], column, row, arena),
+                0 if self.is_decimal => numeric::put(view.decimal(row), column, row, arena),
                 // SAFETY: the word is that of an input, a constant or a parameter of this type.
                 _ => unsafe { kind.put(column, row, view.words.get(row).map_or(0, |&word| word).into(), flags != 0) },
             }

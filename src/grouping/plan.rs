@@ -7,10 +7,10 @@ use super::cost::{self, Work};
 use crate::analysis::estimates::cost_of;
 use crate::expr::tree::count_unknown;
 use crate::node::explain::Printer;
-use crate::node::path::{Children, Offers, Template, retain_paths};
+use crate::node::path::{Children, Offers, Template, prefers_workers, retain_paths};
 use crate::node::plan::{NewPlan, entries, exprs_of, reference, spec_of};
 use crate::node::stock_paths;
-use crate::pg::{List, Pg, Tree, globals, make, settings, sys};
+use crate::pg::{List, Pg, Tree, make, settings, sys};
 
 /// A node that could produce a relation.
 pub struct Candidate<'a> {
@@ -51,13 +51,8 @@ impl<'a> Candidate<'a> {
         let (serial, partial) = (path(false), path(true));
         let gather = path(true).map(|partial| stock_paths::gather(self.root, partial, self.stock.rows()));
         let costs = [serial, gather].map(|path| path.map_or(f64::INFINITY, |path| path.total_cost()));
-        // Workers claim partitions only while the leader keeps up with their rows, and a guess of what HAVING lets through
-        // must not keep them from the input. So between our two forms, the rows that cross the Gather do not count.
-        let wants_workers = partial.is_some_and(|partial| {
-            let is_cheaper = partial.total_cost() + globals::parallel_setup_cost() < costs[0];
-            settings::is_forced()
-                || (is_cheaper && costs[1] < self.stock.total_cost() && self.root.parent_root().is_none())
-        });
+        let wants_workers = partial
+            .is_some_and(|partial| settings::is_forced() || prefers_workers(self.root, partial, costs, self.stock));
         if settings::is_forced() && serial.or(gather).is_some() {
             retain_paths(self.template.relation, |_| false);
         }

@@ -2,7 +2,9 @@
 
 use std::ffi::CStr;
 
-use pgrx::pg_sys::{self, CustomPath, CustomPathMethods, Node, NodeTag, Path, PathTarget, RelOptInfo, RestrictInfo};
+use pgrx::pg_sys::{
+    self, CustomPath, CustomPathMethods, Node, NodeTag, Path, PathTarget, PlannerInfo, RelOptInfo, RestrictInfo,
+};
 use serde::Serialize;
 
 use super::{plan, registry};
@@ -143,6 +145,16 @@ impl<'a> Template<'a> {
 /// The name of the node that a path would become, if the path is ours.
 pub fn node_name(path: Pg<'_, Path>) -> Option<&CStr> {
     Private::of(path).map(|private| private.name)
+}
+
+/// Whether a node at the top of a statement is to run below a Gather, given the costs of its serial form and of that.
+///
+/// Workers claim partitions only while the leader keeps up with their rows, and a guess of what HAVING or EXCEPT lets
+/// through must not keep them from the input. So between our two forms, the rows that cross the Gather do not count.
+pub fn prefers_workers(root: Pg<PlannerInfo>, partial: Pg<Path>, [serial, gather]: [f64; 2], stock: Pg<Path>) -> bool {
+    partial.total_cost() + globals::parallel_setup_cost() < serial
+        && gather < stock.total_cost()
+        && root.parent_root().is_none()
 }
 
 /// Removes from a relation the paths that fail the test.

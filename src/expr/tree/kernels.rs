@@ -54,7 +54,7 @@ struct Target<'a, T> {
 fn sized<'a, T: Copy + Default>(values: &'a mut Vec<T>, flags: &'a mut Vec<u8>, len: usize) -> Target<'a, T> {
     if values.len() < len {
         values.resize(len.next_power_of_two(), T::default());
-        flags.resize(values.len(), 0);
+        flags.resize(values.len().max(flags.len()), 0);
     }
     Target { values: &mut values[..len], flags: &mut flags[..len], reached: None }
 }
@@ -132,7 +132,7 @@ impl<T: Copy + Default> Target<'_, T> {
 }
 
 #[inline(always)]
-fn accepts([less, equal, greater]: Accepted, order: Ordering) -> u64 {
+pub fn accepts([less, equal, greater]: Accepted, order: Ordering) -> u64 {
     u64::from((less & order.is_lt()) | (equal & order.is_eq()) | (greater & order.is_gt()))
 }
 
@@ -197,7 +197,10 @@ pub unsafe fn run<'a>(
     estate: Pg<EState>,
     register: &mut Register,
 ) {
-    let (len, Register { words, decimals, flags }) = (live.len(), register);
+    let (len, Register { words, decimals, flags, scale, is_wide }) = (live.len(), register);
+    if !matches!(step, Step::DecimalConstant(_)) {
+        *scale = None;
+    }
     let words_of = |operand: Operand| (view(operand).words, view(operand).flags);
     let decimals_of = |operand: Operand| (view(operand).decimals, view(operand).flags);
     macro_rules! to {
@@ -221,6 +224,9 @@ pub unsafe fn run<'a>(
         Step::DecimalConstant(value) => {
             sized(decimals, flags, len.next_power_of_two())
                 .fill(value.unwrap_or_default(), if value.is_some() { 0 } else { NULL });
+            let narrow = value.and_then(|value| Some((i64::try_from(value.digits()).ok()?, value.scale())));
+            (*scale, *is_wide) = (narrow.map(|(_, scale)| scale), true);
+            words.resize(decimals.len(), narrow.map_or(0, |(digits, _)| digits as u64));
         }
         // SAFETY: the plan has this parameter, and the compiler has checked one of the client's.
         Step::Param { is_internal, id, kind } => match unsafe { estate.ready_param(is_internal, id) } {

@@ -9,6 +9,7 @@ mod calendar;
 mod compile;
 mod functions;
 mod kernels;
+mod narrow;
 mod pattern;
 
 use std::ops::Range;
@@ -134,14 +135,45 @@ struct Register {
     words: Vec<u64>,
     decimals: Vec<Decimal>,
     flags: Vec<u8>,
+    /// That of all its decimals, if the words are their digits. See [`narrow`].
+    scale: Option<u32>,
+    /// With a scale: `decimals` has the values too.
+    is_wide: bool,
+}
+
+impl Register {
+    fn sized(&mut self, len: usize) -> (&mut [u64], &mut [u8]) {
+        if self.words.len() < len {
+            self.words.resize(len.next_power_of_two(), 0);
+            self.flags.resize(self.words.len().max(self.flags.len()), 0);
+        }
+        (&mut self.words[..len], &mut self.flags[..len])
+    }
 }
 
 /// An operand's rows. A row with flags has no meaningful value.
 #[derive(Clone, Copy)]
 pub struct View<'a> {
     pub words: &'a [u64],
-    pub decimals: &'a [Decimal],
+    decimals: &'a [Decimal],
     pub flags: &'a [u8],
+    scale: Option<u32>,
+}
+
+impl View<'_> {
+    #[inline(always)]
+    pub fn decimal(&self, row: usize) -> Decimal {
+        self.scale.map_or_else(|| self.decimals[row], |scale| Decimal::of_word(self.words[row] as i64, scale))
+    }
+
+    pub fn copy_decimals(&self, to: &mut [Decimal]) {
+        match self.scale {
+            Some(scale) => {
+                to.iter_mut().zip(self.words).for_each(|(to, &word)| *to = Decimal::of_word(word as i64, scale))
+            }
+            None => to.copy_from_slice(self.decimals),
+        }
+    }
 }
 
 /// Any number of expressions, which share the steps that they have in common.
@@ -194,8 +226,23 @@ impl<'e> Program<'e> {
         let estate = self.estate.expect("it is the executor's");
         for index in steps {
             let (earlier, rest) = self.registers.split_at_mut(index);
-            let view = |operand: Operand| view_of(earlier, operand, columns, live.len());
             let (step, reach) = &self.steps[index];
+            let view = |operand: Operand| view_of(earlier, operand, columns, live.len());
+            // SAFETY: the caller vouches for the columns, and each step was compiled for its operands' types.
+            if reach.is_none() && unsafe { narrow::run(step, &view, live, &mut rest[0]) }.is_some() {
+                continue;
+            }
+            if let Step::Decimal(_, operands)
+            | Step::CompareDecimals(_, operands)
+            | Step::Choose { branches: operands, .. } = step
+            {
+                for operand in operands {
+                    if let &Operand::Step(index) = operand {
+                        earlier[index].widen(live.len());
+                    }
+                }
+            }
+            let view = |operand: Operand| view_of(earlier, operand, columns, live.len());
             let rows = Rows { live, reached: reach.map(|reach| &earlier[reach].words[..]) };
             match *step {
                 Step::Reach { around, test, value, holds } => {
@@ -229,14 +276,20 @@ fn view_of<'a, 'c: 'a>(registers: &'a [Register], operand: Operand, columns: Col
     match operand {
         Operand::Column(index) => {
             let column = columns(index);
-            View { words: &column.words[..len], decimals: &[], flags: bytemuck::cast_slice(&column.nulls[..len]) }
+            View {
+                words: &column.words[..len],
+                decimals: &[],
+                flags: bytemuck::cast_slice(&column.nulls[..len]),
+                scale: None,
+            }
         }
         Operand::Step(index) => {
-            let Register { words, decimals, flags } = &registers[index];
+            let Register { words, decimals, flags, scale, .. } = &registers[index];
             View {
                 words: words.get(..len).unwrap_or(&[]),
                 decimals: decimals.get(..len).unwrap_or(&[]),
                 flags: &flags[..len],
+                scale: *scale,
             }
         }
     }

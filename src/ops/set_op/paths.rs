@@ -10,7 +10,7 @@ use crate::analysis::{Reason, journal, require, require_on, tree};
 use crate::build_probe::cost::Work;
 use crate::build_probe::{Candidate, KeySpec, Spec};
 use crate::expr::equality::Equality;
-use crate::node::path::{Children, Offers, Template, retain_paths, set_consider_parallel};
+use crate::node::path::{Children, Offers, Template, prefers_workers, retain_paths, set_consider_parallel};
 use crate::node::stock_paths;
 use crate::pg::{List, Pg, Tree, settings, sys};
 
@@ -119,12 +119,15 @@ fn offer<'a>(
     let project = |path: Pg<'a, Path>| {
         projection.map_or(path, |_| *sys::create_projection_path(root, relation, path, final_target))
     };
-    offers.add(project(paths.serial));
-    if let Some((partial, children)) = paths.partial.zip(parallel) {
-        // The Gather gets a path of its own, since the planner frees those that lose.
-        offers.add(stock_paths::gather(root, project(candidate.path(&children)), relation.rows()));
-        offers.add_partial(project(partial));
-    }
+    // The Gather gets a path of its own, since the planner frees those that lose.
+    let gather =
+        parallel.map(|children| stock_paths::gather(root, project(candidate.path(&children)), relation.rows()));
+    let is_top = root.parse().setOperations() == statement.tree();
+    let wants_workers = paths.partial.zip(gather).is_some_and(|(partial, gather)| {
+        is_top && prefers_workers(root, partial, [paths.serial.total_cost(), gather.total_cost()], stock)
+    });
+    (!wants_workers).then(|| project(paths.serial)).into_iter().chain(gather).for_each(|path| offers.add(path));
+    paths.partial.into_iter().for_each(|path| offers.add_partial(project(path)));
     Ok(paths.total_costs())
 }
 

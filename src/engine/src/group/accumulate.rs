@@ -137,27 +137,48 @@ unsafe fn add_decimals(
             }
         }
     };
-    let mut values = low.words[..targets.states.len()].iter().zip(&high.words).map(|(&low, &high)| [low, high]);
-    let add = |total: Decimal, words| total.plus(Decimal::from_words(words));
-    let one_sum = targets.is_one_group.then(|| values.clone().try_fold(Decimal::NONE, add)).flatten();
-    for &state in &targets.states[..if one_sum.is_some() { targets.states.len().min(1) } else { targets.states.len() }]
-    {
-        let [low, high] = one_sum.map(Decimal::words).or_else(|| values.next()).unwrap_or_default();
-        // SAFETY: the caller vouches for the state.
-        unsafe {
-            let [total, value] = [[state.word(place), state.word(place + 1)], [low, high]].map(Decimal::from_words);
-            let [low, high] = Decimal::words(total.plus(value).unwrap_or_else(|| {
-                add_to_rest(state, None, total);
-                value
-            }));
-            state.set(place, low);
-            state.set(place + 1, high);
+    let values =
+        low.words[..targets.states.len()].iter().zip(&high.words).map(|(&low, &high)| Decimal::from_words([low, high]));
+    let one_sum = targets.is_one_group.then(|| values.clone().try_fold(Decimal::NONE, Decimal::plus)).flatten();
+    let mut add_slowly = |state: Row, total: Decimal, value: Decimal| {
+        total.plus(value).unwrap_or_else(|| {
+            add_to_rest(state, None, total);
+            value
+        })
+    };
+    let add_slowly: &mut dyn FnMut(Row, Decimal, Decimal) -> Decimal = &mut add_slowly;
+    // SAFETY: the caller vouches for the states.
+    unsafe {
+        match one_sum {
+            Some(sum) => add_each(place, targets.states.iter().copied().zip([sum]), add_slowly),
+            None => add_each(place, targets.states.iter().copied().zip(values), add_slowly),
         }
     }
     if let Some(rest) = rest.filter(|rest| rest.has_values(targets.states.len())) {
         // A NULL has no address.
         let present = targets.states.iter().zip(&rest.words).filter(|&(_, &word)| word != 0);
         present.for_each(|(&state, &word)| add_to_rest(state, Some(word), Decimal::NONE));
+    }
+}
+
+/// `add_slowly` gets the sums that change their scale or overflow.
+///
+/// # Safety
+/// Each state must have a decimal at this place.
+#[inline(never)]
+unsafe fn add_each(
+    place: usize,
+    rows: impl Iterator<Item = (Row, Decimal)>,
+    add_slowly: &mut dyn FnMut(Row, Decimal, Decimal) -> Decimal,
+) {
+    for (state, value) in rows {
+        // SAFETY: the caller vouches for it.
+        unsafe {
+            let total = Decimal::from_words([state.word(place), state.word(place + 1)]);
+            let [low, high] = total.plus_alike(value).unwrap_or_else(|| add_slowly(state, total, value)).words();
+            state.set(place, low);
+            state.set(place + 1, high);
+        }
     }
 }
 

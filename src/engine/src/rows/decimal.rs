@@ -91,10 +91,17 @@ impl Decimal {
         Some((widen(self)?, widen(other)?, scale))
     }
 
+    /// `None` also if the scales differ.
+    #[inline(always)]
+    pub fn plus_alike(self, other: Self) -> Option<Self> {
+        let is_alike = (self.0 as u8 == other.0 as u8) | !other.is_some();
+        self.0.checked_add(other.0 & !0xFF).filter(|_| is_alike).map(Self)
+    }
+
     #[inline(always)]
     pub fn plus(self, other: Self) -> Option<Self> {
         if (self.0 as u8 == other.0 as u8) | !other.is_some() {
-            return self.0.checked_add(other.0 & !0xFF).map(Self);
+            return self.plus_alike(other);
         }
         let (a, b, scale) = self.aligned(other)?;
         Self::new(a.checked_add(b)?, scale)
