@@ -58,9 +58,19 @@ macro_rules! with_equality {
 }
 pub(crate) use with_equality;
 
+/// The first and the last `N` words, if together they are all. Unlike a loop, reading those takes no branch on the length.
+#[inline(always)]
+fn ends<const N: usize>(words: &[u64]) -> Option<[&[u64; N]; 2]> {
+    Some([words.first_chunk()?, words.last_chunk()?]).filter(|_| words.len() <= 2 * N)
+}
+
 /// Inline, since keys are too short for `memcmp` to pay.
-#[inline]
+#[inline(always)]
 pub(crate) fn same_words(a: &[u64], b: &[u64]) -> bool {
+    if let (Some(ours), Some(theirs)) = (ends::<4>(a), ends::<4>(b)) {
+        let differ = |end: usize| (0..4).fold(0, |differ, word| differ | (ours[end][word] ^ theirs[end][word]));
+        return (differ(0) | differ(1) == 0) & (a.len() == b.len());
+    }
     a.len() == b.len() && a.iter().zip(b).fold(0, |differ, (a, b)| differ | (a ^ b)) == 0
 }
 
@@ -97,8 +107,15 @@ impl Hasher {
         match *words {
             [word] => self.word(word),
             [first, second] => self.two_words(first, second),
-            _ => self.bytes(bytemuck::cast_slice(words)),
+            _ => self.many_words(words),
         }
+    }
+
+    #[inline(always)]
+    fn many_words(&self, words: &[u64]) -> u64 {
+        let Some([first, last]) = ends::<4>(words) else { return self.bytes(bytemuck::cast_slice(words)) };
+        let pair = |words: &[u64; 4], at: usize| u128::from(words[at]) << 64 | u128::from(words[at + 1]);
+        self.words.hash_one((pair(first, 0), pair(first, 2), pair(last, 0), pair(last, 2))) & self.mask
     }
 
     /// Replaces the contents of `hashes` with the hash of each row's key.
@@ -114,9 +131,7 @@ impl Hasher {
             match KeyShape::of(key) {
                 KeyShape::OneWord => hashes.extend(keys.map(|row| self.word(row.word(0)))),
                 KeyShape::TwoWords => hashes.extend(keys.map(|row| self.two_words(row.word(0), row.word(1)))),
-                KeyShape::Bytes => {
-                    hashes.extend(keys.map(|row| self.bytes(bytemuck::cast_slice(row.words(key.size(row))))))
-                }
+                KeyShape::Bytes => hashes.extend(keys.map(|row| self.many_words(row.words(key.size(row))))),
             }
         }
     }
