@@ -179,7 +179,8 @@ fields! {
     RelOptInfo {
         reloptkind: RelOptKind::Type, relids: Relids<'a>, rows: f64, consider_parallel: bool,
         reltarget: Pg<'a, PathTarget>, pathlist: List<'a, Path>, partial_pathlist: List<'a, Path>,
-        cheapest_total_path: Maybe<'a, Path>, lateral_relids: Relids<'a>, tuples: f64, subroot: Maybe<'a, PlannerInfo>,
+        cheapest_total_path: Maybe<'a, Path>, lateral_relids: Relids<'a>, pages: BlockNumber, tuples: f64,
+        subroot: Maybe<'a, PlannerInfo>,
         fdwroutine: Maybe<'a, FdwRoutine>, baserestrictinfo: List<'a, RestrictInfo>, joininfo: List<'a, RestrictInfo>,
     }
     RestrictInfo {

@@ -5,6 +5,7 @@
 
 use std::ffi::CStr;
 
+use pgrx::pg_sys::JoinType::{JOIN_ANTI, JOIN_SEMI};
 use pgrx::pg_sys::{Node, NodeTag, Path, PathTarget, PlannerInfo, RelOptInfo, SortGroupClause};
 
 use crate::analysis::effects::has_side_effects;
@@ -15,6 +16,7 @@ use crate::grouping::{Candidate, Key, Spec, is_worth_a_node};
 use crate::node::path::{Offers, Template};
 use crate::pg::compat::disabled_nodes;
 use crate::pg::{List, Pg, Tree, settings, sys};
+use crate::rewrite::marker::marker_of;
 
 /// A path starts at once if less than this share of its cost comes before its first row.
 const PROMPT_START: f64 = 0.5;
@@ -84,6 +86,7 @@ impl<'a> Site<'a> {
         let may_stop = hazards::groups_may_go_unread(root);
         let stock = self.stock_path(may_stop);
         require(is_worth_a_node(relation.pathlist().first().expect("a path")), Reason::Small)?;
+        require(!self.has_surely_few_rows() || settings::is_forced(), Reason::Small)?;
         require(!hazards::is_correlated(root) || settings::is_forced(), Reason::Correlated)?;
         let stock_input = self.input_of(stock).ok_or(Reason::GroupedElsewhere)?;
         let (hazards, outputs) = (Hazards::of(root), [target.exprs().tree(), filter.tree()]);
@@ -128,6 +131,24 @@ impl<'a> Site<'a> {
             false => Some(cheapest_input),
         };
         Ok(candidate.offer(child, |path| path, offers))
+    }
+
+    /// Whether the sizes of its tables show that, whatever a subquery costs. A test of a subquery adds no rows.
+    fn has_surely_few_rows(self) -> bool {
+        const MAX_ROWS: f64 = 256.0;
+        let is_tested = |table: &Pg<RelOptInfo>| {
+            let mut joins =
+                self.root.join_info_list().iter().filter(|join| table.relids().is_subset(join.syn_righthand()));
+            joins.any(|join| {
+                matches!(join.jointype(), JOIN_SEMI | JOIN_ANTI)
+                    || table.joininfo().iter().any(|it| marker_of(it).is_some())
+            })
+        };
+        let tables = self.input.relids().members().into_iter().filter_map(|index| self.root.base_relation(index));
+        let sizes = tables
+            .filter(|table| !is_tested(table))
+            .map(|table| if table.pages() > 0 { table.tuples() } else { f64::INFINITY });
+        sizes.reduce(|a, b| a * b).is_some_and(|rows| rows <= MAX_ROWS)
     }
 
     /// Whether the path gives its rows in an order that spares the statement's own sort some work, or no order is asked for.
