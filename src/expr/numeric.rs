@@ -224,12 +224,24 @@ impl Narrow {
 fn long_decimal(stored: &[u8]) -> Option<Decimal> {
     let Parts { sign: sign @ ..=1, weight, digits } = Parts::of(stored) else { return None };
     (digits.len() <= 22 && usize::from(scale(stored)) < POWERS_OF_TEN.len()).then_some(())?;
-    let mut digits = digits.as_chunks().0.iter().map(|&digit| i128::from(u16::from_ne_bytes(digit)));
+    let digits = digits.as_chunks::<2>().0;
     let (scale, count) = (scale(stored), digits.len() as i32);
     let exponent = if count == 0 { 0 } else { 4 * (i32::from(weight) + 1 - count) + i32::from(scale) };
-    let size = digits.try_fold(0i128, |size, digit| size.checked_mul(10_000)?.checked_add(digit))?;
+    let word =
+        |digits: &[[u8; 2]]| digits.iter().fold(0, |word, &digit| word * 10_000 + u64::from(u16::from_ne_bytes(digit)));
+    // Four digits fit a word, and nine cannot overflow.
+    let (first, rest) = digits.split_at(digits.len() % 4);
+    let append = |size: i128, digits: &[[u8; 2]; 4]| {
+        let shifted = if count <= 9 { size * POWERS_OF_TEN[16] } else { size.checked_mul(POWERS_OF_TEN[16])? };
+        shifted.checked_add(word(digits).into())
+    };
+    let size = rest.as_chunks().0.iter().try_fold(word(first).into(), append)?;
     let power = *POWERS_OF_TEN.get(exponent.unsigned_abs() as usize)?;
-    let size = if exponent < 0 { size / power } else { size.checked_mul(power)? };
+    let size = match exponent {
+        0 => size,
+        ..0 => size / power,
+        _ => size.checked_mul(power)?,
+    };
     Decimal::new(if sign == 1 { -size } else { size }, scale.into())
 }
 

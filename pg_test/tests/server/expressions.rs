@@ -168,3 +168,31 @@ fn every_day_of_four_centuries_has_stocks_calendar() {
         &format!("SELECT {parts}, min(t), sum(extract(day FROM t)) FROM days GROUP BY 1, 2, 3, 4, 5"),
     );
 }
+
+/// Whole batches of one scale run on words, until a row overflows one, has another scale or has too many digits.
+#[test]
+fn numerics_of_one_scale_have_stocks_digits() {
+    let server = crate::server("");
+    let mut session = server.connect();
+    session.run(
+        "CREATE TABLE prices AS
+         SELECT i / 700 AS part, nullif(i % 9 - 4, 3) AS n, (nullif(i % 31, 5) - 15)::numeric(4, 0) AS whole,
+             (hashint4(i) % 10 ^ (i / 700 % 10)::numeric * 10 ^ (i / 2800)::numeric / 100)::numeric(30, 2) AS cents,
+             CASE WHEN i % 2500 = 0 THEN 'NaN' WHEN i % 1900 = 0 THEN 1.5 ELSE round((i % 97 - 48) / 1e9, 11) END AS tiny
+         FROM generate_series(1, 28000) i",
+    );
+    for value in [
+        "cents",
+        "cents * cents",
+        "cents * whole * (1 - tiny)",
+        "cents + tiny - n",
+        "1e-19 - whole",
+        "cents - 0.005",
+        "cents / 7",
+    ] {
+        let calls = format!(
+            "sum({value}), max({value}), count(*) FILTER (WHERE {value} > whole), sum(CASE WHEN n > 0 THEN {value} ELSE cents END)"
+        );
+        session.check("WinnowAggregate", &format!("SELECT part, {calls} FROM prices WHERE cents <> 0.1 GROUP BY 1"));
+    }
+}

@@ -116,3 +116,25 @@ fn long_keys_are_not_spilled_at_their_full_size() {
     session.check("WinnowExcept", "SELECT body FROM d EXCEPT SELECT body FROM d WHERE i < 690");
     session.check("WinnowIntersect", "SELECT raw FROM e INTERSECT SELECT raw FROM e WHERE length(raw) <> 1");
 }
+
+/// The direct index shows in the memory that it takes: a word for each key of the range.
+#[test]
+fn dense_keys_that_are_probed_often_get_a_direct_index() {
+    let server = crate::server("");
+    let mut session = server.connect();
+    session.run(winnow_test::SERIAL).run(
+        "CREATE TABLE dimension AS SELECT i % 9000 * 3 - 9000::int8 AS k, 'v' || i AS v FROM generate_series(1, 10000) i;
+         CREATE TABLE fact AS SELECT i AS id, nullif(i % 40000 - 15000, 3)::int8 AS k FROM generate_series(1, 120000) i;
+         INSERT INTO fact VALUES (0, -1::int8 << 63), (0, ~(-1::int8 << 63)); ANALYZE",
+    );
+    let peak = |session: &mut winnow_test::Session, rows: u32| {
+        let query = format!(
+            "SELECT count(*), count(v), sum(hashtext(v) % 99 * id) FROM fact LEFT JOIN dimension USING (k) WHERE id % 1000 < {rows}"
+        );
+        session.check("WinnowHashJoin", &query).count("WinnowHashJoin", "Peak Memory")
+    };
+    let (rarely, often) = (peak(&mut session, 150), peak(&mut session, 1000));
+    assert!(often >= rarely + 200, "{rarely} kB, and then {often}");
+    session.run("INSERT INTO dimension VALUES (-1::int8 << 63, 'least'), (~(-1::int8 << 63), 'greatest')");
+    assert!(peak(&mut session, 1000) < often);
+}

@@ -183,6 +183,19 @@ impl Table {
         }
     }
 
+    /// The first row of each key in one of its regions.
+    ///
+    /// # Safety
+    /// The table must be ready for that region's hashes while the iterator is in use.
+    pub unsafe fn rows_of(&self, region: Region) -> impl Iterator<Item = Row> {
+        (0..region.buckets).flat_map(move |index| {
+            // SAFETY: the caller vouches for it.
+            let bucket = unsafe { region.bucket(index) };
+            let slots = (0..bucket.tags.len()).take_while(|&slot| bucket.tags[slot] != 0);
+            slots.map(|slot| bucket.address(1 << slot).resolve(&self.slabs))
+        })
+    }
+
     /// Notes for each chosen hash whether its key may be here. It reads only the directory.
     ///
     /// # Safety

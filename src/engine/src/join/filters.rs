@@ -11,6 +11,8 @@ use crate::storage::partition_of;
 
 /// A row that passes the runtime filter is looked up twice, so the filter must reject half of the rows to pay.
 const MIN_FILTERED_SHARE: usize = 2;
+/// Testing a bitmap twice takes far less than decoding and copying the row.
+const MIN_BITMAP_SHARE: usize = 4;
 /// A filter's test costs about an eighth of spilling a row and joining it later, and a third of a lookup.
 const MIN_EVICTED_SHARE: usize = 8;
 const MIN_RESIDENT_SHARE: usize = 3;
@@ -32,7 +34,11 @@ impl Filters {
         Self {
             filter: built.filter.map(|filter| BloomOnTrial::new(filter, MIN_EVICTED_SHARE)),
             table_filter: built.table_filter.map(|filter| BloomOnTrial::new(filter, MIN_RESIDENT_SHARE)),
-            trial: Trial::new(MIN_FILTERED_SHARE),
+            trial: Trial::new(if built.table_is_empty && built.filter.is_none() {
+                MIN_BITMAP_SHARE
+            } else {
+                MIN_FILTERED_SHARE
+            }),
             is_filtered: false,
             keys: Staging::default(),
             hashes: Vec::new(),

@@ -10,9 +10,13 @@ use super::matcher::{Matcher, Roles, Streamed, emit_alone};
 use super::null_aware::NullAware;
 use super::output::Output;
 use super::perfect_hash::PerfectHashProbe;
+use crate::hash::DirectIndex;
 use crate::rows::{Batch, Row, Staging, select, select_all, select_flagged};
 use crate::runtime::Counter;
 use crate::storage::{Partitions, Pool};
+
+/// After this many lookups for each bucket of the table, a direct index would have paid for itself.
+const LOOKUPS_WORTH_AN_INDEX: usize = 16;
 
 /// The outcome of every probe row, where no lookup is needed.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,6 +53,9 @@ pub struct Prober {
     staging: Staging,
     matcher: Matcher,
     perfect_hash: PerfectHashProbe,
+    /// The lookups so far, until a direct index has been tried.
+    lookups: Option<usize>,
+    direct: Option<DirectIndex>,
     spill: Option<Partitions>,
     filters: Option<Filters>,
     null_aware: Option<NullAware>,
@@ -77,6 +84,8 @@ impl Prober {
             staging: Staging::default(),
             matcher: Matcher::default(),
             perfect_hash: PerfectHashProbe::default(),
+            lookups: Some(0),
+            direct: None,
             spill: None,
             filters: None,
             null_aware: None,
@@ -252,6 +261,17 @@ impl Prober {
             return;
         }
         let (stored, offset) = (&plan.layouts(Side::Build).keyed, plan.layouts(Side::Probe).key_only.state);
+        if let Some(column) = plan.layouts(Side::Probe).key_only.key.lone_word().filter(|_| self.spill.is_none()) {
+            let buckets = || built.table.regions.iter().map(|region| region.buckets).sum::<usize>();
+            self.lookups = self.lookups.map(|lookups| lookups + self.chosen.len());
+            if self.lookups.take_if(|lookups| *lookups > LOOKUPS_WORTH_AN_INDEX * buckets()).is_some() {
+                // SAFETY: nothing has spilled, so every partition has been indexed. Both sides pack their keys alike.
+                self.direct = unsafe { DirectIndex::of(env, &built.table, stored) };
+            }
+            if let Some(direct) = &self.direct {
+                return direct.look_up(&self.batch.columns[column].words, &self.chosen, &mut self.matcher.lookup.hits);
+            }
+        }
         // SAFETY: `Inputs` vouches for the batch. `divert_evicted` leaves chosen only the rows of partitions in
         // memory, which have been indexed. Both sides pack their keys alike.
         unsafe {

@@ -12,6 +12,8 @@ pub fn copy_ends<T: Copy, const N: usize>(to: &mut [T], from: &[T]) {
 #[inline(always)]
 pub fn copy_bytes(to: &mut [u8], from: &[u8]) {
     match from.len() {
+        0 => {}
+        len @ 1..4 => (to[0], to[len / 2], to[len - 1]) = (from[0], from[len / 2], from[len - 1]),
         4..8 => copy_ends::<_, 4>(to, from),
         8..16 => copy_ends::<_, 8>(to, from),
         16..=32 => copy_ends::<_, 16>(to, from),

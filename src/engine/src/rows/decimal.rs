@@ -15,6 +15,17 @@ pub const POWERS_OF_TEN: [i128; 39] = {
     powers
 };
 
+/// `checked_mul`, which is slow, but for factors whose sizes show that they cannot overflow.
+#[inline(always)]
+fn product(a: i128, b: i128) -> Option<i128> {
+    let is_small = a.unsigned_abs().leading_zeros() + b.unsigned_abs().leading_zeros() > i128::BITS;
+    if is_small {
+        return Some(a.wrapping_mul(b));
+    }
+    std::hint::cold_path();
+    a.checked_mul(b)
+}
+
 /// An integer of 120 bits, above one more than the number of its digits that follow the point.
 ///
 /// All zeros is [`Decimal::NONE`]. An operation gives `None` if its result does not fit.
@@ -84,11 +95,14 @@ impl Decimal {
         Some((widen(a), widen(b), scale))
     }
 
-    #[cold]
+    #[inline(always)]
     fn long_aligned(self, other: Self) -> Option<(i128, i128, u32)> {
         let scale = self.scale().max(other.scale());
-        let widen = |value: Self| value.digits().checked_mul(*POWERS_OF_TEN.get((scale - value.scale()) as usize)?);
-        Some((widen(self)?, widen(other)?, scale))
+        let power = *POWERS_OF_TEN.get(self.scale().abs_diff(other.scale()) as usize)?;
+        match self.scale() == scale {
+            true => Some((self.digits(), product(other.digits(), power)?, scale)),
+            false => Some((product(self.digits(), power)?, other.digits(), scale)),
+        }
     }
 
     /// `None` also if the scales differ.
@@ -122,9 +136,9 @@ impl Decimal {
         Some(Self((i128::from(a.0 << SCALE_BITS) * i128::from(b.0)) | i128::from(a.1 + b.1 + 1)))
     }
 
-    #[cold]
+    #[inline(always)]
     fn long_times(self, other: Self) -> Option<Self> {
-        Self::new(self.digits().checked_mul(other.digits())?, self.scale() + other.scale())
+        Self::new(product(self.digits(), other.digits())?, self.scale() + other.scale())
     }
 
     #[inline(always)]
