@@ -1,7 +1,7 @@
 //! The planner hooks. Each calls the hook that was there before it, from a frame that an error may jump over.
 
 use std::cell::Cell;
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 
 use pgrx::pg_sys::{self, JoinPathExtraData, JoinType, ParamListInfo, PlannedStmt, PlannerInfo, Query, RelOptInfo};
 
@@ -56,9 +56,12 @@ unsafe extern "C-unwind" fn plan_statement(
             })
         };
         // A function that runs SQL reports its errors' context, and may stop after one row, as SELECT INTO does.
-        let is_in_function = !pg_sys::ActivePortal.is_null()
-            && !pg_sys::error_context_stack.is_null()
-            && text != pg_sys::debug_query_string;
+        // An EXPLAIN with parameters has such a context too, and a copy of the client's text.
+        let [own, clients] = [text, pg_sys::debug_query_string];
+        let is_clients = || {
+            own == clients || (!own.is_null() && !clients.is_null() && CStr::from_ptr(own) == CStr::from_ptr(clients))
+        };
+        let is_in_function = !pg_sys::ActivePortal.is_null() && !pg_sys::error_context_stack.is_null() && !is_clients();
         let work = || {
             let is_in_function = is_in_function && !journal::is_kept();
             statement::plan(Pg::new(query), options as u32, is_in_function, &|query| Pg::new(plan(query.raw()))).raw()

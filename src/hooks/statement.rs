@@ -16,6 +16,8 @@ use crate::rewrite::{self, Facts, Rewritten};
 
 /// In multiples of `cpu_operator_cost`. A cheaper plan runs in about the time that planning again would take.
 const WORTH_REPLANNING: f64 = 60_000.0;
+/// The cost of index probes is mostly that of reads from disk, which fewer repeats do not save.
+const ROWS_WORTH_REPLANNING: f64 = 20_000.0;
 
 type Planner<'f, 'a> = &'f dyn Fn(Pg<'a, Query>) -> Pg<'a, PlannedStmt>;
 
@@ -106,10 +108,12 @@ fn facts_of(plain: Pg<PlannedStmt>, caller: Caller) -> Facts {
     let pairs = sites.nodes.iter().filter(|site| site.plan.as_scan().is_some_and(|scan| scan.scanrelid() > 0)).count()
         as f64
         / 2.0;
+    let rows: f64 = sites.nodes.iter().map(|site| site.plan.plan_rows() * site.demand.scale).sum();
+    let is_costly =
+        cost(plain) >= pairs * pairs * WORTH_REPLANNING * globals::cpu_operator_cost() && rows >= ROWS_WORTH_REPLANNING;
     Facts {
         is_read_whole: caller.is_read_whole,
-        is_costly_to_run: cost(plain) >= pairs * pairs * WORTH_REPLANNING * globals::cpu_operator_cost()
-            || settings::is_forced(),
+        is_costly_to_run: is_costly || settings::is_forced(),
         wants_joins: if key_scan::is_promising(&sites) {
             [Err(Reason::Indexed); 2]
         } else {

@@ -137,5 +137,10 @@ unsafe extern "C-unwind" fn exec(node: *mut CustomScanState) -> *mut TupleTableS
         unsafe { next_row(node) }
     }
     // SAFETY: the server passes one of our nodes, and this frame holds nothing with a destructor.
-    unsafe { state(node).ready_row().map_or_else(|| slowly(node), Pg::raw) }
+    unsafe {
+        match state(node).delegate.map(Pg::raw).and_then(|child| Some(((*child).ExecProcNode?, child))) {
+            Some((next, child)) => next(child),
+            None => state(node).ready_row().map_or_else(|| slowly(node), Pg::raw),
+        }
+    }
 }

@@ -15,7 +15,7 @@ pub mod stock_paths;
 
 use std::ffi::CStr;
 
-use pgrx::pg_sys::{CustomScan, CustomScanState};
+use pgrx::pg_sys::{CustomScan, CustomScanState, PlanState};
 use winnow_engine::rows::Column;
 
 use crate::analysis::sites::Sites;
@@ -87,6 +87,16 @@ pub unsafe trait Execution<'e> {
     /// The same, but it may leave out rows that a filter rejects. Those name their columns as [`Execution::column`] does.
     fn advance_filtered(&mut self, _filters: &mut [Filter]) -> Option<usize> {
         self.advance()
+    }
+
+    /// Whether the node makes no batches, and returns the slots of the child that [`Execution::choose_child`] gives.
+    fn passes_slots(&self) -> bool {
+        false
+    }
+
+    /// Comes before the first row of each scan. The child must have the node's columns, and await no rescan. `None` for no rows.
+    fn choose_child(&mut self) -> Option<Pg<'e, PlanState>> {
+        None
     }
 
     /// Comes before the first batch, if the parent is sure to take every row without ever waiting for another process.

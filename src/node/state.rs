@@ -1,10 +1,12 @@
 //! One node's state over its life: set up once, then run any number of times.
 
-use pgrx::pg_sys::{CustomScan, CustomScanState, Node, ParallelContext, TupleTableSlot};
+use pgrx::pg_sys::{CustomScan, CustomScanState, Node, ParallelContext, PlanState, TupleTableSlot};
 
 use super::emit::{Emitter, returned_columns};
 use super::explain::Printer;
 use super::{Execution, Operator, Started, callbacks, registry};
+use crate::pg::error::guard;
+use crate::pg::executor::next_row;
 use crate::pg::{Pg, sys};
 use crate::runtime::{Limits, Shared};
 use crate::scan::filters::{Filter, renamed};
@@ -24,6 +26,8 @@ pub struct State<'e> {
     /// A SubPlan and a nested loop rescan their input even before its first run, so in most cases this is known in time.
     expects_rescans: bool,
     children_have_params: bool,
+    /// The child whose slots it returns in this scan.
+    pub delegate: Option<Pg<'e, PlanState>>,
 }
 
 impl<'e> State<'e> {
@@ -32,10 +36,16 @@ impl<'e> State<'e> {
         let scan = node.plan().to::<CustomScan>();
         let operator = registry::type_of(scan).expect("our node").operator;
         let started = Started { state: node, returned: returned_columns(scan), limits: Limits::current() };
+        let execution = operator.begin(&started);
+        if execution.passes_slots() {
+            // SAFETY: as for an Append, the parent then expects any kind of slot.
+            unsafe { set!(**node, resultopsset: true, resultopsfixed: false) };
+        }
         Self {
             node,
             operator,
-            execution: operator.begin(&started),
+            execution,
+            delegate: None,
             emitter: Emitter::new(**node, &started.returned),
             limits: started.limits,
             shared: None,
@@ -76,6 +86,11 @@ impl<'e> State<'e> {
     }
 
     pub fn next_row(&mut self) -> Option<Pg<'e, TupleTableSlot>> {
+        if self.execution.passes_slots() {
+            self.delegate = (!std::mem::replace(&mut self.is_finished, true)).then(|| self.execution.choose_child())?;
+            // SAFETY: the child is ours.
+            return self.delegate.and_then(|child| guard(|guard| unsafe { next_row(guard, child) }));
+        }
         loop {
             let slot = self.emitter.ready_row().or_else(|| self.emitter.next_row());
             if slot.is_some() || !self.advance(&mut []) {
@@ -91,7 +106,7 @@ impl<'e> State<'e> {
                 sys::UpdateChangedParamSet(child.raw(), (*self.node.raw()).ss.ps.chgParam);
             });
         }
-        (self.is_finished, self.expects_rescans) = (false, true);
+        (self.is_finished, self.expects_rescans, self.delegate) = (false, true, None);
         self.execution().rescan();
     }
 
@@ -140,7 +155,7 @@ impl<'e> State<'e> {
     pub fn shut_down(&mut self) {
         if self.shared.take().is_some() {
             self.execution().unshare();
-            self.is_finished = true;
+            (self.is_finished, self.delegate) = (true, None);
         }
     }
 
@@ -180,6 +195,9 @@ pub unsafe fn open_own<'e>(
     registry::type_of(node.plan().to())?;
     // SAFETY: the node is ours, and the caller is its parent.
     let state = unsafe { callbacks::state(node.raw()) };
+    if state.execution.passes_slots() {
+        return None;
+    }
     if is_drained {
         state.emitter.expect_draining();
     }

@@ -7,19 +7,16 @@ use pgrx::pg_sys::{CustomScanState, Datum, ExprContext, ExprState, PlanState};
 use winnow_engine::rows::Column;
 
 use super::{FIRST_COUNTER, INDEXED, KEY_COST, KeyArray, PAGE_COST, STOCK, Spec};
-use crate::analysis::hazards::ReadAhead;
 use crate::expr::datum::Type;
-use crate::in_place::child::Child;
 use crate::node::explain::Printer;
 use crate::node::plan::exprs_of;
 use crate::node::statistics::{self, Counts};
 use crate::node::{Execution, Started};
 use crate::pg::error::{check_interrupts, guard};
-use crate::pg::executor::{next_row, passes, scan_contexts};
+use crate::pg::executor::{next_row, passes};
 use crate::pg::{Pg, globals, sys, unguarded};
 use crate::runtime::Shared;
 
-const BATCH_ROWS: usize = 1024;
 /// What an array's builder keeps for an element, beside its bytes.
 const ELEMENT_OVERHEAD: usize = 24;
 
@@ -28,32 +25,19 @@ const UNDECIDED: u64 = 0;
 const ALL_SCAN: u64 = 1;
 const ONE_SEARCHES: u64 = 2;
 
-#[derive(Clone, Copy, PartialEq)]
-enum Choice {
-    Open,
-    /// The child with this index.
-    Plan(usize),
-    /// Another participant returns all the rows.
-    Nothing,
-}
-
 pub struct KeyScan<'e> {
     node: Pg<'e, CustomScanState>,
     spec: Spec,
-    returned: Vec<usize>,
     budget_bytes: usize,
-    plans: [Child<'e>; 2],
+    /// For stock's plan, and the one on the indexes.
+    has_run: [bool; 2],
     switch: Option<(Pg<'e, ExprState>, Pg<'e, ExprContext>)>,
     shared: Option<Shared<'e>>,
-    choice: Choice,
     /// What the last choice found, for EXPLAIN ANALYZE.
     outcome: Option<Result<(), &'static str>>,
     spent: f64,
     keys: u64,
     matches: u64,
-    /// Since they were last reported.
-    executions: u64,
-    rows: u64,
 }
 
 /// Rescans a node, and gives `visit` the value in one column of each row, until that returns false. Returns whether it ended.
@@ -83,29 +67,20 @@ unsafe fn each_row(node: Pg<PlanState>, column: Option<usize>, mut visit: impl F
 impl<'e> KeyScan<'e> {
     pub fn new(node: &Started<'e>, spec: Spec) -> Self {
         let (state, scan) = (node.state(), node.scan());
-        let types = Vec::from_iter(scan.custom_scan_tlist().iter().map(|entry| Type::of(entry.expr().result_type())));
-        // SAFETY: the scan tuple is the columns of either plan, and the switch reads none.
-        let (plans, switch) = unsafe {
-            let [scratch, context] = scan_contexts(state);
-            let open =
-                |index| Child::new(state.custom_ps().get(index).expect("a plan"), &types, spec.read_ahead, scratch);
-            ([STOCK, INDEXED].map(open), sys::ExecInitQual(exprs_of(scan, 0), **state).map(|switch| (switch, context)))
-        };
+        // SAFETY: the switch reads no column.
+        let switch =
+            unsafe { sys::ExecInitQual(exprs_of(scan, 0), **state).map(|switch| (switch, state.ps_ExprContext())) };
         Self {
             node: state,
             spec,
-            returned: node.returned().to_vec(),
             budget_bytes: node.limits().budget_bytes,
-            plans,
+            has_run: [false; 2],
             switch,
             shared: None,
-            choice: Choice::Open,
             outcome: None,
             spent: 0.0,
             keys: 0,
             matches: 0,
-            executions: 0,
-            rows: 0,
         }
     }
 
@@ -185,7 +160,8 @@ impl<'e> KeyScan<'e> {
         }
     }
 
-    fn choose(&mut self) -> Choice {
+    /// The index of the child to run. `None` if another participant returns all the rows.
+    fn choose(&mut self) -> Option<usize> {
         // SAFETY: the node has one shared word, which is only used through this.
         let word = self.shared.map(|shared| unsafe { AtomicU64::from_ptr(shared.words().cast()) });
         let mut known = word.map_or(UNDECIDED, |word| word.load(SeqCst));
@@ -195,48 +171,45 @@ impl<'e> KeyScan<'e> {
             self.outcome = Some(outcome);
             match word.and_then(|word| word.compare_exchange(UNDECIDED, own, SeqCst, SeqCst).err()) {
                 Some(first) => known = first,
-                None => return Choice::Plan(if outcome.is_ok() { INDEXED } else { STOCK }),
+                None => return Some(if outcome.is_ok() { INDEXED } else { STOCK }),
             }
         }
-        if known == ALL_SCAN { Choice::Plan(STOCK) } else { Choice::Nothing }
+        (known == ALL_SCAN).then_some(STOCK)
     }
 }
 
-// SAFETY: each plan's batch has the columns of the scan tuple, and changes only in `advance` and `rescan`.
+// SAFETY: it makes no batches.
 unsafe impl<'e> Execution<'e> for KeyScan<'e> {
-    fn advance(&mut self) -> Option<usize> {
-        if self.choice == Choice::Open {
-            (self.choice, self.executions) = (self.choose(), self.executions + 1);
-            if self.choice == Choice::Plan(INDEXED) {
-                // A rescan reads the arrays, so it waits until they are set.
-                self.plans[INDEXED].restart();
-            }
-        }
-        let Choice::Plan(index) = self.choice else { return None };
-        let (plan, limits) = (&mut self.plans[index], (BATCH_ROWS, self.budget_bytes / 16));
-        match self.spec.read_ahead {
-            ReadAhead::Freely => plan.fill(limits),
-            _ => _ = plan.read(limits),
-        }
-        self.rows += plan.batch.len as u64;
-        Some(plan.batch.len).filter(|&len| len > 0)
+    fn passes_slots(&self) -> bool {
+        true
     }
 
-    fn column(&self, index: usize) -> &Column {
-        &self.plans[usize::from(self.choice == Choice::Plan(INDEXED))].batch.columns[self.returned[index]]
+    /// A rescan of the plan on the indexes reads the arrays, so it waits until they are set.
+    fn choose_child(&mut self) -> Option<Pg<'e, PlanState>> {
+        let index = self.choose();
+        let counts = Counts { executions: 1, rows: self.matches, ..Counts::default() };
+        statistics::add(self.node.plan().to(), counts);
+        let child = self.child(index?);
+        if std::mem::replace(&mut self.has_run[index?], true) || child.awaits_rescan() {
+            // SAFETY: the child is ours.
+            unsafe { sys::ExecReScan(child) };
+        }
+        Some(child)
+    }
+
+    fn advance(&mut self) -> Option<usize> {
+        unreachable!("a key scan passes slots")
+    }
+
+    fn column(&self, _index: usize) -> &Column {
+        unreachable!("a key scan passes slots")
     }
 
     fn finish(&mut self, _expects_rescan: bool) {}
 
-    fn rescan(&mut self) {
-        self.choice = Choice::Open;
-        self.plans[STOCK].restart();
-    }
+    fn rescan(&mut self) {}
 
-    fn end_run(&mut self) {
-        let (executions, rows) = (std::mem::take(&mut self.executions), std::mem::take(&mut self.rows));
-        statistics::add(self.node.plan().to(), Counts { executions, rows, ..Counts::default() });
-    }
+    fn end_run(&mut self) {}
 
     fn shared_words(&self, _participants: usize) -> usize {
         1

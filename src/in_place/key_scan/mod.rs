@@ -9,7 +9,6 @@ use pgrx::pg_sys::{Node, Oid, SubPlan};
 use serde::{Deserialize, Serialize};
 
 use super::probe_plans::Probe;
-use crate::analysis::hazards::ReadAhead;
 use crate::pg::Pg;
 use crate::pg::indexes::SortKey;
 pub use execution::KeyScan;
@@ -49,7 +48,6 @@ pub struct Route<'a> {
     /// If a subquery or a value could fail or is costly: the position of the qual that has them, and how many rows stock is sure to read.
     pub trial: Option<(usize, u64)>,
     pub budget: f64,
-    pub read_ahead: ReadAhead,
 }
 
 impl<'a> Route<'a> {
@@ -78,5 +76,4 @@ pub struct Spec {
     trial_rows: Option<u64>,
     /// What the keys and the counts may take, in rows.
     pub budget: f64,
-    read_ahead: ReadAhead,
 }

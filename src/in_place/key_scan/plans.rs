@@ -67,13 +67,11 @@ impl<'a> Editor<'a> {
                     self.forgo_workers(plan);
                 }
             }
-            let Route { budget, read_ahead, .. } = route;
             let spec = Spec {
                 arrays,
                 searches: searches.len(),
                 trial_rows: route.trial.map(|(_, rows)| rows),
-                budget,
-                read_ahead,
+                budget: route.budget,
             };
             let children = Vec::from_iter([top, indexed].into_iter().chain(counters).chain(trial));
             let switch = List::from_iter((!route.switches.is_empty()).then(|| any_of(route.switches).deep_copy()));

@@ -18,7 +18,6 @@ use std::ffi::CStr;
 use pgrx::pg_sys::{CustomScan, Limit, NodeTag, Plan, SubPlan};
 
 use crate::analysis::failure::{can_fail_outside, constant};
-use crate::analysis::hazards::ReadAhead;
 use crate::analysis::journal::{self, Joined, Rule};
 use crate::analysis::plans::{Conduct, conduct_of, reads_record};
 use crate::analysis::sites::{Site, Sites, Stop};
@@ -39,6 +38,8 @@ const NAME: &CStr = tree::KEY_SCAN;
 const MIN_COST: f64 = 20_000.0;
 /// The share of the scan's rows that may be spent on counting. A bitmap scan for that many takes a fraction of its time.
 const COUNTED_SHARE: f64 = 0.04;
+/// Fetching and sorting a match takes as long as scanning this many rows.
+const MATCH_COST: f64 = 4.0;
 /// A subquery is tried unless it is estimated at this many times the keys that would do.
 const MAX_OVERESTIMATE: f64 = 100.0;
 /// With this share of a Gather's cost in the scan, the rest is not worth starting workers for.
@@ -145,22 +146,20 @@ fn route<'a>(
     require(!arms.could_fail || plan.tag() != NodeTag::T_BitmapHeapScan, Reason::CouldFail)?;
 
     let rows = scan.size().rows.min(plan.total_cost() / globals::cpu_tuple_cost());
-    // If `k` of `m` matches are wanted, stock reads `k * rows / m` rows and the bitmap scan `m`.
+    // If `k` of `m` matches are wanted, stock reads `k * rows / m` rows and the bitmap scan `m` at a higher price.
     let wanted = match demand.stop {
         Stop::Early if demand.scale < 1.0 => (plan.plan_rows() * demand.scale).max(1.0),
         Stop::Early => 1.0,
         _ => rows,
     };
-    let budget = if settings::is_forced() { 2.0 * rows } else { (COUNTED_SHARE * rows).min((wanted * rows).sqrt()) };
-    let is_harmless = conduct_of(statement, top_of(sites, site).plan) == Conduct::Infallible;
-    let read_ahead = match demand.stop {
-        Stop::Never => ReadAhead::Freely,
-        _ if is_harmless => ReadAhead::Modestly,
-        _ => ReadAhead::Never,
+    let budget = if settings::is_forced() {
+        2.0 * rows
+    } else {
+        (COUNTED_SHARE * rows).min((wanted * rows / MATCH_COST).sqrt())
     };
     // What needs no keys is counted first.
     arms.searches.sort_by_key(|(_, wanted)| matches!(wanted, Wanted::Keys { .. }));
-    let mut route = Route { searches: arms.searches, switches: arms.switches, order, trial: None, budget, read_ahead };
+    let mut route = Route { searches: arms.searches, switches: arms.switches, order, trial: None, budget };
     // Stock may never come to the subqueries.
     let is_costly = plans_of(sites, &route).map(|plan| plan.total_cost()).sum::<f64>()
         > COUNTED_SHARE * plan.total_cost() * (wanted / rows).min(1.0);
