@@ -114,10 +114,10 @@ fn reduce(env: &mut Env, input: &mut dyn Input) -> Option<Box<StageRun>> {
         env.cx.count(Counter::Runs, 1);
         env.cx.count(Counter::SharedRuns, (state.participants() > 1).into());
     }
-    let mut before = (1..=stages).contains(&first).then(|| Box::new(StageRun::new(plan, first - 1)));
+    let mut before = (1..=stages).contains(&first).then(|| StageRun::new(plan, first - 1));
     before.iter_mut().for_each(|stage| stage.map_partitions(&mut env.cx));
     for number in first..stages {
-        let mut stage = Box::new(StageRun::new(plan, number));
+        let mut stage = StageRun::new(plan, number);
         // SAFETY: `Input` vouches for its batches, and a stage's groups have the columns of the next.
         unsafe {
             match before.take() {

@@ -54,10 +54,12 @@ pub struct StageRun {
 }
 
 impl StageRun {
-    pub fn new(plan: &Plan, number: usize) -> Self {
+    /// Out of line, since its caller's frame is on the stack while the input runs, which may recurse.
+    #[inline(never)]
+    pub fn new(plan: &Plan, number: usize) -> Box<Self> {
         let mut table = Table::default();
         table.restart(plan.budget.room / 8 * TABLE_SHARE);
-        Self {
+        Box::new(Self {
             number,
             table,
             absorbed: 0,
@@ -73,7 +75,7 @@ impl StageRun {
             rows: Vec::new(),
             hashes: Vec::new(),
             offsets: Vec::new(),
-        }
+        })
     }
 
     fn stage<'p>(&self, plan: &'p Plan) -> &'p StagePlan {

@@ -50,6 +50,7 @@ impl Grace {
         }
     }
 
+    #[inline(never)]
     pub fn advance(&mut self, env: &mut Env, output: &mut Output) -> bool {
         // SAFETY: the arena serves `divide` only between partitions, and `new` was promised the host's memory.
         while !unsafe { self.passes.advance(env, &mut self.arena, output) } {

@@ -60,6 +60,7 @@ impl Drain {
         Self { scan: None, held, rows: Vec::new(), scratch: Vec::new() }
     }
 
+    #[inline(never)]
     pub fn advance(&mut self, env: &mut Env, output: &mut Output) -> bool {
         while let Some(held) = self.held.last() {
             let layout = held.layout(env.plan);

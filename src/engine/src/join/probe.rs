@@ -218,6 +218,8 @@ impl Prober {
 
     /// # Safety
     /// As for [`Prober::advance`]. The batch must be the last that was read.
+    // Its frame would otherwise be on the stack while the input runs, which may recurse.
+    #[inline(never)]
     unsafe fn start_batch(&mut self, env: &mut Env, built: &Built) {
         let (plan, len) = (env.plan, self.batch.len);
         self.matched[..len].fill(built.shortcut == Some(Shortcut::AllMatch));
@@ -358,6 +360,7 @@ impl Prober {
     ///
     /// # Safety
     /// The batch must be the last that was read.
+    #[inline(never)]
     unsafe fn finish_batch(&mut self, env: &mut Env, output: &mut Output) -> bool {
         let kind = env.plan.spec.kind;
         if self.matcher.settled > 0 {

@@ -23,6 +23,7 @@ impl UnmatchedScan {
 
     /// # Safety
     /// As for [`Scan::next_rows`], with the layout of `roles`. It has rows only for a kind that keeps build rows.
+    #[inline(never)]
     pub unsafe fn advance(&mut self, env: &mut Env, roles: Roles, output: &mut Output) -> bool {
         self.rows.clear();
         while self.rows.is_empty() {
