@@ -11,7 +11,7 @@ use crate::{TABLES, assert_nothing_is_left, kilobytes, lasting_segments, with_ta
 const OUT_OF_MEMORY: &str = "53200";
 
 /// Each node, with a direction and a query over tables that spill at the least `work_mem`.
-const OPERATORS: [(&str, &str, &str); 16] = [
+const OPERATORS: [(&str, &str, &str); 17] = [
     ("WinnowNotIn", "forward", "SELECT count(*) FROM l WHERE (t, j) NOT IN (SELECT t, j FROM r)"),
     ("WinnowNotIn", "forward", "SELECT max(id) FROM l WHERE id NOT IN (SELECT id << 1 FROM r)"),
     ("WinnowDedupSemi", "forward", "SELECT count(*) FROM l WHERE v IN (SELECT v FROM r)"),
@@ -33,7 +33,12 @@ const OPERATORS: [(&str, &str, &str); 16] = [
     (
         "WinnowLookup",
         "auto",
-        "SELECT count(*) FROM l WHERE id < 9 AND (SELECT max(t) FROM r WHERE r.t = l.t OR r.id = l.j) > ''",
+        "SELECT count(*) FROM l WHERE id < 9 AND (SELECT u::text FROM r WHERE r.t = l.t OR r.k = l.id) > ''",
+    ),
+    (
+        "WinnowAnti",
+        "forward",
+        "SELECT count(*) FROM l WHERE NOT EXISTS (SELECT FROM r WHERE r.t IS NOT DISTINCT FROM l.t)",
     ),
     ("WinnowKeyScan", "auto", "SELECT max(t) FROM keyed WHERE id = 7 OR t IN (SELECT t FROM r WHERE id + 1 < 9)"),
 ];
