@@ -156,6 +156,11 @@ impl Operations for Values<'_> {
         if is_reversed { order.reverse() } else { order }
     }
 
+    fn word_order(&self, column: usize) -> Option<bool> {
+        let comparator = self.comparators[column].as_ref()?;
+        (comparator.shortcut == Shortcut::Integer).then_some(comparator.is_descending)
+    }
+
     unsafe fn add(&mut self, rests: [Option<u64>; 2], decimal: Decimal) -> &[u8] {
         // SAFETY: the caller vouches for it.
         unsafe { self.total(rests, decimal, None) }

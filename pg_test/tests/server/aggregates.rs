@@ -46,6 +46,8 @@ fn distinct_and_union_return_each_row_once() {
             (DISTINCT, "SELECT DISTINCT t, j FROM a"),
             (DISTINCT, "SELECT DISTINCT ON (k) * FROM a ORDER BY k, j DESC NULLS LAST, t, n DESC, id"),
             (DISTINCT, "SELECT DISTINCT ON (u) v, t FROM a ORDER BY u, v, j NULLS FIRST, id"),
+            (DISTINCT, "SELECT DISTINCT ON (k) id, t FROM a ORDER BY k, id % 3 DESC, j, -id"),
+            (UNION, "SELECT count(*), sum(j) FROM (SELECT t, id % 50 AS j FROM a UNION SELECT t, j FROM b) s"),
             (UNION, "SELECT k, j FROM a UNION SELECT k, j FROM b UNION ALL SELECT 1, NULL FROM b UNION SELECT id, id FROM b"),
             (UNION, "(SELECT id FROM a UNION SELECT j FROM b) EXCEPT SELECT n FROM a WHERE n < 0"),
         ] {

@@ -16,6 +16,9 @@ pub trait Operations {
     /// Both must be live values of that column.
     unsafe fn compare(&mut self, column: usize, values: [Option<u64>; 2]) -> Ordering;
 
+    /// For a column whose values, NULLs aside, `compare` orders as signed words: whether the greater comes first.
+    fn word_order(&self, column: usize) -> Option<bool>;
+
     /// The sum of two values of the `rest` of an [`Accumulator::DecimalSum`], and a decimal.
     ///
     /// # Safety
@@ -204,21 +207,62 @@ impl Best<'_> {
         cells: &mut Cells,
         operations: &mut dyn Operations,
     ) {
+        let (states, all) = (targets.states, 0..self.columns.len());
+        let mut winners = Vec::new();
         // SAFETY: the caller vouches for it. A group's first row is stored before any is compared with it.
         unsafe {
-            targets.created.iter().for_each(|&row| self.keep(row as usize, targets.states[row as usize], cells));
-            if compared == 0 || targets.created.len() == targets.states.len() {
+            all.clone().for_each(|index| self.keep(index, targets.created, states, cells));
+            if compared == 0 || targets.created.len() == states.len() {
                 return;
             }
-            for (row, &state) in targets.states.iter().enumerate().filter(|&(_, &state)| state != targets.ignored) {
-                let orders = self.columns[..compared].iter().enumerate().map(|(index, &column)| {
-                    let Column { words, nulls, .. } = &self.batch.columns[column];
-                    operations.compare(column, [(!nulls[row]).then(|| words[row]), self.kept(index, state, cells)])
-                });
-                if orders.into_iter().find(|order| order.is_ne()).map_or(later_wins_tie, Ordering::is_lt) {
-                    self.keep(row, state, cells);
-                }
+            let rows = (0..).zip(states).filter(|&(_, &state)| state != targets.ignored);
+            let (first, (flags, bit)) = (&self.batch.columns[self.columns[0]], null_flag(self.place, all.end, 0));
+            let word_order = operations.word_order(self.columns[0]).filter(|_| !first.has_nulls);
+            let flip = if word_order == Some(true) { !0 } else { 0 };
+            winners.resize(states.len(), 0);
+            let mut count = 0;
+            for (row, &state) in rows {
+                let (word, kept) = (first.words[row as usize], state.word(self.place));
+                let wins = if word_order.is_some() && word != kept && state.word(flags) & bit == 0 {
+                    let wins = ((word ^ flip) as i64) < (kept ^ flip) as i64;
+                    state.set(self.place, std::hint::select_unpredictable(wins, word, kept));
+                    if compared > 1 && wins {
+                        (1..compared).for_each(|index| self.keep(index, &[row], states, cells));
+                    }
+                    wins
+                } else {
+                    self.contend(row, (compared, later_wins_tie), states, cells, operations)
+                };
+                winners[count] = row;
+                count += usize::from(wins);
             }
+            all.skip(compared).for_each(|index| self.keep(index, &winners[..count], states, cells));
+        }
+    }
+
+    /// Whether a row comes before the one that its group has kept. If so, the group keeps its compared values.
+    ///
+    /// # Safety
+    /// As for `kept`.
+    #[inline(never)]
+    unsafe fn contend(
+        &self,
+        row: u32,
+        (compared, later_wins_tie): (usize, bool),
+        states: &[Row],
+        cells: &mut Cells,
+        operations: &mut dyn Operations,
+    ) -> bool {
+        let at = row as usize;
+        // SAFETY: the caller vouches for it.
+        unsafe {
+            let mut orders = self.columns[..compared].iter().enumerate().map(|(index, &column)| {
+                let Column { words, nulls, .. } = &self.batch.columns[column];
+                operations.compare(column, [(!nulls[at]).then(|| words[at]), self.kept(index, states[at], cells)])
+            });
+            let wins = orders.find(|order| order.is_ne()).map_or(later_wins_tie, Ordering::is_lt);
+            (0..if wins { compared } else { 0 }).for_each(|index| self.keep(index, &[row], states, cells));
+            wins
         }
     }
 
@@ -232,20 +276,23 @@ impl Best<'_> {
         Some(if matches!(cells.fields[self.columns[index]], Field::Word(_)) { word } else { cells.address(word) })
     }
 
+    /// Stores one column of these rows in their groups, in their order.
+    ///
     /// # Safety
     /// As for [`merge`].
     #[inline(always)]
-    unsafe fn keep(&self, row: usize, state: Row, cells: &mut Cells) {
-        for (index, &column) in self.columns.iter().enumerate() {
-            let (values, place) = (&self.batch.columns[column], self.place + index);
-            let (flags, bit) = null_flag(self.place, self.columns.len(), index);
+    unsafe fn keep(&self, index: usize, rows: &[u32], states: &[Row], cells: &mut Cells) {
+        let (values, field) = (&self.batch.columns[self.columns[index]], cells.fields[self.columns[index]]);
+        let (place, (flags, bit)) = (self.place + index, null_flag(self.place, self.columns.len(), index));
+        for row in rows.iter().map(|&row| row as usize) {
+            let state = states[row];
             // SAFETY: the caller vouches for it. A NULL leaves the cell for the next value to use.
             unsafe {
                 state.set(flags, state.word(flags) & !bit | if values.nulls[row] { bit } else { 0 });
-                match cells.fields[column] {
+                match field {
                     Field::Word(_) => state.set(place, values.words[row]),
                     _ if values.nulls[row] => {}
-                    field => state.set(place, cells.store(state.word(place), value_bytes(values, field, row))),
+                    _ => state.set(place, cells.store(state.word(place), value_bytes(values, field, row))),
                 }
             }
         }

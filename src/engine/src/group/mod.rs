@@ -20,6 +20,8 @@
 
 mod accumulate;
 mod arena;
+mod direct;
+mod directory;
 mod shared;
 mod spec;
 mod stage;

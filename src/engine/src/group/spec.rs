@@ -60,6 +60,8 @@ pub(super) struct StagePlan {
     /// Only the key, and a whole row as partitions hold it.
     pub keyed: Layout,
     pub whole: Layout,
+    /// The key's column, if that is one integer.
+    pub integer_key: Option<usize>,
     /// Each with the place of its first word in a group's state.
     pub accumulators: Vec<(Accumulator, usize)>,
     /// The state of a new group. It has at least one word.
@@ -128,6 +130,10 @@ impl Plan {
                 hasher: Hasher::new(tuning.seed ^ number << 32, tuning.hash_mask),
                 keyed: Layout::new(0, key.clone(), Record::new(&[])),
                 whole: Layout::new(0, key, Record::new(&values)),
+                integer_key: keys
+                    .first()
+                    .copied()
+                    .filter(|&key| keys.len() == 1 && matches!(fields[key], Field::Word(_))),
                 accumulators,
                 initial,
                 columns: keys.into_iter().chain(values.iter().map(|member| member.column)).collect(),

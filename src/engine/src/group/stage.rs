@@ -47,7 +47,7 @@ pub struct StageRun {
     /// Groups that have been unloaded, or rows that have been read back.
     pub batch: Batch,
     staging: Staging,
-    all_rows: Vec<u32>,
+    chosen: Vec<u32>,
     rows: Vec<Row>,
     hashes: Vec<u64>,
     offsets: Vec<usize>,
@@ -71,7 +71,7 @@ impl StageRun {
             slabs: Vec::new(),
             batch: Batch::new(plan.fields.len(), [], 0),
             staging: Staging::default(),
-            all_rows: Vec::new(),
+            chosen: Vec::new(),
             rows: Vec::new(),
             hashes: Vec::new(),
             offsets: Vec::new(),
@@ -102,8 +102,8 @@ impl StageRun {
                 return self.scatter(env, batch, 0);
             }
             if stage.keyed.key.fixed > 0 {
-                select_all(&mut self.all_rows, batch.len);
-                stage.keyed.pack(batch, &self.all_rows, &mut self.staging);
+                self.table.list_unknown(stage, batch, &mut self.chosen);
+                stage.keyed.pack(batch, &self.chosen, &mut self.staging);
                 stage.hasher.keys(&stage.keyed, &self.staging.rows, &mut self.hashes);
             }
             if !self.table.has_room(stage, &self.staging.rows) {
@@ -113,7 +113,8 @@ impl StageRun {
                 self.table.restart(plan.budget.room / 8 * TABLE_SHARE);
                 return self.add(env, batch);
             }
-            let arrivals = Arrivals { keys: &self.staging.rows, hashes: &self.hashes, batch };
+            let arrivals =
+                Arrivals { rows: &self.chosen, keys: &self.staging.rows, hashes: &self.hashes, batch, has_keys: true };
             self.table.absorb(&mut env.cx, (plan, stage), env.operations, arrivals, true);
         }
         self.absorbed += batch.len;
@@ -133,10 +134,10 @@ impl StageRun {
     unsafe fn scatter(&mut self, env: &mut Env, batch: &Batch, level: u32) {
         let stage = self.stage(env.plan);
         let (mut staging, mut hashes) = (std::mem::take(&mut self.staging), std::mem::take(&mut self.hashes));
-        select_all(&mut self.all_rows, batch.len);
+        select_all(&mut self.chosen, batch.len);
         // SAFETY: the caller vouches for the batch.
         unsafe {
-            stage.whole.pack(batch, &self.all_rows, &mut staging);
+            stage.whole.pack(batch, &self.chosen, &mut staging);
             stage.hasher.keys(&stage.whole, &staging.rows, &mut hashes);
             self.scatter_rows(env, &staging.rows, &hashes, level);
         }
@@ -288,7 +289,9 @@ impl StageRun {
                         self.begin_division(env, room / 4);
                     }
                 }
-                let arrivals = Arrivals { keys: &rows, hashes: &hashes, batch: &self.batch };
+                select_all(&mut self.chosen, rows.len());
+                let arrivals =
+                    Arrivals { rows: &self.chosen, keys: &rows, hashes: &hashes, batch: &self.batch, has_keys: false };
                 self.table.absorb(&mut env.cx, (plan, stage), env.operations, arrivals, closed_at.is_none());
                 let missed = self.table.missed.iter().map(|&row| (rows[row as usize], hashes[row as usize]));
                 let (missed, missed_hashes): (Vec<Row>, Vec<u64>) = missed.unzip();

@@ -2,31 +2,34 @@
 
 use super::accumulate::{self, Cells, Operations};
 use super::arena::{Arena, MAX_WORDS};
+use super::direct::DirectIndex;
+use super::directory::Directory;
 use super::spec::{Plan, StagePlan};
 use crate::hash::with_equality;
-use crate::rows::{Batch, Row, prefetch};
+use crate::rows::{Batch, Row, prefetch, select_all, touch};
 use crate::runtime::{Context, Reservation};
 
-const FIRST_SLOTS: usize = 64;
-/// Up to here the directory stays in the cache, and is kept sparse, since a collision is a mispredicted branch.
-const CACHED_SLOTS: usize = 1 << 14;
-/// A slot is prefetched this many rows ahead, and its group half as many.
-const LOOKAHEAD: usize = 24;
+/// Buckets and groups are prefetched this many rows ahead, unless there are so few groups that they stay in the cache.
+const LOOKAHEAD: usize = 32;
+const CACHED_GROUPS: usize = 2048;
 
 /// Rows that are to be merged into a table.
 #[derive(Clone, Copy)]
 pub struct Arrivals<'a> {
-    /// Their key records, and the hashes of those.
+    /// Those whose groups have to be searched for, in ascending order, with their key records and the hashes of those.
+    pub rows: &'a [u32],
     pub keys: &'a [Row],
     pub hashes: &'a [u64],
     /// It has the accumulators' columns.
     pub batch: &'a Batch,
+    /// It has the key's columns too, and `rows` is from [`Table::list_unknown`]. Otherwise that has all rows.
+    pub has_keys: bool,
 }
 
 #[derive(Default)]
 pub struct Table {
-    /// The low half of a hash, above the place of a row. Zero is free.
-    slots: Vec<u64>,
+    directory: Directory,
+    direct: DirectIndex,
     rows: Arena,
     cells: Arena,
     pub groups: usize,
@@ -36,6 +39,9 @@ pub struct Table {
     /// For each row of the last batch: its group's state, or `ignored` if it has none.
     states: Vec<Row>,
     ignored: Vec<u64>,
+    /// The arrivals that `find_known` has a guess for, with its place, and those that it left.
+    candidates: Vec<(u32, u32)>,
+    others: Vec<u32>,
     /// The rows of the last batch that began a group, and those that found none.
     created: Vec<u32>,
     pub missed: Vec<u32>,
@@ -43,21 +49,18 @@ pub struct Table {
     cursor: (usize, usize),
 }
 
-fn slots_for(groups: usize) -> usize {
-    (4 * groups).min(CACHED_SLOTS).max(groups + groups * 3 / 5 + 1).max(FIRST_SLOTS).next_power_of_two()
-}
-
 impl Table {
     pub fn words(&self) -> usize {
-        self.slots.len() + self.rows.words() + self.cells.words()
+        self.directory.words() + self.direct.words() + self.rows.words() + self.cells.words()
     }
 
     /// Forgets the groups. It keeps their memory, if that is within the new limit.
     pub fn restart(&mut self, limit: usize) {
+        self.direct = DirectIndex::default();
         if self.words() > limit {
             *self = Self::default();
         }
-        self.slots.fill(0);
+        self.directory.clear();
         self.rows.clear();
         (self.cells, self.groups, self.cursor, self.limit) = (Arena::default(), 0, (0, 0), limit.min(MAX_WORDS));
     }
@@ -71,41 +74,31 @@ impl Table {
         // SAFETY: the caller vouches for it.
         let key_words = |record: &Row| unsafe { key.size(*record) };
         let key_words = if key.variable { keys.iter().map(key_words).sum() } else { keys.len() * key.fixed };
-        let slots = Some(slots_for(self.groups + keys.len())).filter(|&slots| slots > self.slots.len()).unwrap_or(0);
+        let slots = self.directory.growth(self.groups + keys.len());
         let fits = |this: &Self| {
             this.words() + slots + this.rows.growth(key_words + keys.len() * stage.initial.len(), this.limit)
                 <= this.limit
         };
         self.groups == 0 || fits(self) || {
             self.rows.trim();
+            self.direct.free();
             fits(self)
         }
     }
 
-    fn reserve_slots(&mut self, cx: &mut Context, groups: usize) {
-        let count = slots_for(groups);
-        if count <= self.slots.len() {
-            return;
+    /// Lists the rows whose groups have to be searched for. It keeps the states of the others for the next `absorb`.
+    pub fn list_unknown(&mut self, stage: &StagePlan, batch: &Batch, rows: &mut Vec<u32>) {
+        self.states.resize(batch.len, Row::NONE);
+        if !stage.integer_key.is_some_and(|key| self.direct.look_up(&batch.columns[key], &mut self.states, rows)) {
+            select_all(rows, batch.len);
         }
-        let _new = cx.reserve(count);
-        let mut slots = vec![0; count];
-        for part in self.slots.chunks(CACHED_SLOTS) {
-            cx.check_interrupts();
-            for &slot in part.iter().filter(|&&slot| slot != 0) {
-                let mut index = (slot >> 32) as usize & (count - 1);
-                while slots[index] != 0 {
-                    index = (index + 1) & (count - 1);
-                }
-                slots[index] = slot;
-            }
-        }
-        self.slots = slots;
     }
 
     /// Merges rows into their groups. Unless it `may_add` groups, it lists in `missed` the rows that have none.
     ///
     /// # Safety
-    /// The table must always get this stage. The keys must be live records of it, and the batch valid.
+    /// The table must always get this stage. The keys must be live records of it, and the batch valid. If that has its
+    /// keys, `list_unknown` must have been called for it since the last `restart`, and groups may be added.
     pub unsafe fn absorb(
         &mut self,
         cx: &mut Context,
@@ -119,16 +112,34 @@ impl Table {
         self.missed.clear();
         self.ignored.resize(stage.initial.len(), 0);
         self.states.resize(len, Row::NONE);
-        // SAFETY: the caller vouches for it, and `find` gives each row a state.
+        // SAFETY: the caller vouches for it, and the two searches give each row a state.
         unsafe {
             if key.fixed == 0 {
                 if self.groups == 0 {
-                    self.add(stage, 0, Row::at(std::ptr::dangling_mut()));
+                    add(&mut self.rows, self.limit, stage, Row::at(std::ptr::dangling_mut()));
+                    self.created.push(0);
                 }
                 self.states.fill(self.rows.chunk(0).expect("the only group").0);
             } else {
-                self.reserve_slots(cx, self.groups + if may_add { len } else { 0 });
-                with_equality!(key, same => self.find(stage, arrivals, may_add, same));
+                self.directory.reserve(cx, self.groups + if may_add { arrivals.rows.len() } else { 0 });
+                with_equality!(key, same => {
+                    self.find_known(stage, arrivals, same);
+                    self.find_others(stage, arrivals, may_add, same);
+                });
+            }
+            self.groups += self.created.len();
+            if let Some(keys) = stage.integer_key.filter(|_| arrivals.has_keys).map(|key| &arrivals.batch.columns[key])
+            {
+                let (found, spare) = (arrivals.rows.len() - self.others.len(), self.limit.saturating_sub(self.words()));
+                self.direct.follow(keys, &self.created, found, (self.groups, spare));
+                self.direct.remember(keys, arrivals.rows, &self.states);
+            }
+            if self.groups > CACHED_GROUPS && arrivals.rows.len() < len && !stage.initial.is_empty() {
+                touch(
+                    self.states
+                        .iter()
+                        .flat_map(|state| [state.pointer(), state.skip(stage.initial.len() - 1).pointer()]),
+                );
             }
             let targets = accumulate::Targets {
                 states: &self.states,
@@ -147,64 +158,76 @@ impl Table {
         }
     }
 
+    /// Gives their states to the rows whose group is the directory's first guess, and lists the others in ascending order.
+    /// It goes in passes, so that cache misses overlap and no branch depends on whether a group is new.
+    ///
     /// # Safety
-    /// The key must be a live record of the stage.
-    #[inline(always)]
-    unsafe fn add(&mut self, stage: &StagePlan, row: usize, key: Row) -> (u32, Row) {
-        let state_words = stage.initial.len();
-        // SAFETY: the new row has room for a state and this key.
-        unsafe {
-            let key_words = stage.keyed.key.size(key);
-            let (place, state) = self.rows.allocate(state_words + key_words, self.limit);
-            if state_words > 0 {
-                state.copy_from(Row::within(&stage.initial), state_words);
+    /// As for `absorb`. The directory must have been reserved.
+    #[inline(never)]
+    unsafe fn find_known(&mut self, stage: &StagePlan, arrivals: Arrivals, same: impl Fn(Row, Row) -> bool) {
+        let (Arrivals { rows, keys, hashes, .. }, state_words) = (arrivals, stage.initial.len());
+        let Self { directory, rows: groups, states, candidates, others, .. } = self;
+        candidates.resize(hashes.len(), (0, 0));
+        others.resize(hashes.len(), 0);
+        let (guessed, unknown, mut count) = (&mut candidates[..], &mut others[..], 0);
+        hashes.iter().take(LOOKAHEAD).for_each(|&hash| directory.prefetch(hash));
+        for (index, &hash) in hashes.iter().enumerate() {
+            hashes.get(index + LOOKAHEAD).into_iter().for_each(|&ahead| directory.prefetch(ahead));
+            let place = directory.guess(hash);
+            (guessed[count], unknown[index - count]) = ((index as u32, place), index as u32);
+            count += usize::from(place != 0);
+        }
+        others.truncate(hashes.len() - count);
+        let (guessed, states, last_word) =
+            (&guessed[..count], &mut states[..], state_words + stage.keyed.key.fixed - 1);
+        let fetch =
+            |&(_, place): &(u32, u32)| [0, last_word].map(|word| prefetch(groups.at(place).skip(word).pointer()));
+        let is_large = self.groups > CACHED_GROUPS;
+        guessed.iter().take(LOOKAHEAD).for_each(|guess| _ = fetch(guess));
+        for (position, &(index, place)) in guessed.iter().enumerate() {
+            guessed.get(position + LOOKAHEAD).filter(|_| is_large).map(fetch);
+            let group = groups.at(place);
+            states[rows[index as usize] as usize] = group;
+            if !same(group.skip(state_words), keys[index as usize]) {
+                others.push(index);
             }
-            state.skip(state_words).copy_from(key, key_words);
-            self.groups += 1;
-            self.created.push(row as u32);
-            (place, state)
+        }
+        if others.len() + count > hashes.len() {
+            others.sort_unstable();
         }
     }
 
     /// # Safety
-    /// As for `absorb`. The directory must have a free slot beside those for the groups that may be added.
+    /// As for `absorb`. The directory must have been reserved for the groups that may be added.
     #[inline(never)]
-    unsafe fn find(&mut self, stage: &StagePlan, arrivals: Arrivals, may_add: bool, same: impl Fn(Row, Row) -> bool) {
-        let Arrivals { keys, hashes, .. } = arrivals;
-        let (mut slots, mut states) = (std::mem::take(&mut self.slots), std::mem::take(&mut self.states));
-        let (mask, state_words, is_large) = (slots.len() - 1, stage.initial.len(), slots.len() > CACHED_SLOTS);
-        for (row, ((&key, &hash), state)) in keys.iter().zip(hashes).zip(&mut states).enumerate() {
-            if let Some(&[near, .., far]) = hashes.get(row + LOOKAHEAD / 2..=row + LOOKAHEAD).filter(|_| is_large) {
-                prefetch(&raw const slots[far as usize & mask]);
-                let (first, second) = (slots[near as usize & mask], slots[(near as usize + 1) & mask]);
-                let likely = std::hint::select_unpredictable((first >> 32) as u32 == near as u32, first, second);
-                let group = self.rows.at(likely as u32);
-                prefetch(group.pointer());
-                prefetch(group.skip(state_words + 1).pointer());
-            }
-            let mut index = hash as usize & mask;
-            *state = loop {
-                let slot = slots[index];
-                if slot == 0 {
-                    if !may_add {
-                        self.missed.push(row as u32);
-                        break Row::at(self.ignored.as_mut_ptr());
-                    }
+    unsafe fn find_others(
+        &mut self,
+        stage: &StagePlan,
+        Arrivals { rows, keys, hashes, .. }: Arrivals,
+        may_add: bool,
+        same: impl Fn(Row, Row) -> bool,
+    ) {
+        let Self { directory, rows: groups, states, others, created, missed, ignored, limit, .. } = self;
+        let (states, state_words) = (&mut states[..], stage.initial.len());
+        for (position, &index) in others.iter().enumerate() {
+            others.get(position + 8).into_iter().for_each(|&ahead| directory.prefetch(hashes[ahead as usize]));
+            let (row, key) = (rows[index as usize], keys[index as usize]);
+            let has_key = |place| Some(groups.at(place)).filter(|group| same(group.skip(state_words), key));
+            states[row as usize] = match directory.search(hashes[index as usize], has_key) {
+                Ok(group) => group,
+                Err(vacancy) if may_add => {
                     // SAFETY: the caller vouches for the key.
-                    let (place, group) = unsafe { self.add(stage, row, key) };
-                    slots[index] = hash << 32 | u64::from(place);
-                    break group;
+                    let (place, group) = unsafe { add(groups, *limit, stage, key) };
+                    vacancy.fill(place);
+                    created.push(row);
+                    group
                 }
-                if (slot >> 32) as u32 == hash as u32 {
-                    let group = self.rows.at(slot as u32);
-                    if same(group.skip(state_words), key) {
-                        break group;
-                    }
+                Err(_) => {
+                    missed.push(row);
+                    Row::at(ignored.as_mut_ptr())
                 }
-                index = (index + 1) & mask;
             };
         }
-        (self.slots, self.states) = (slots, states);
     }
 
     /// Makes `unload` start again.
@@ -249,5 +272,24 @@ impl Table {
             }
         }
         batch.len > 0
+    }
+}
+
+/// Begins a group, and returns its place and its state.
+///
+/// # Safety
+/// The key must be a live record of the stage.
+#[inline(always)]
+unsafe fn add(rows: &mut Arena, limit: usize, stage: &StagePlan, key: Row) -> (u32, Row) {
+    let state_words = stage.initial.len();
+    // SAFETY: the new row has room for a state and this key.
+    unsafe {
+        let key_words = stage.keyed.key.size(key);
+        let (place, state) = rows.allocate(state_words + key_words, limit);
+        if state_words > 0 {
+            state.copy_from(Row::within(&stage.initial), state_words);
+        }
+        state.skip(state_words).copy_from(key, key_words);
+        (place, state)
     }
 }

@@ -2,8 +2,12 @@
 
 use super::perfect::is_worth;
 use super::table::{Hit, Table};
-use crate::rows::{Layout, Row, prefetch};
+use crate::rows::{Layout, Row, select};
 use crate::runtime::{Context, ReservedWords};
+
+const BUCKETS_AT_ONCE: usize = 256;
+/// The rows of so few keys stay in the cache.
+const CACHED_KEYS: usize = 4096;
 
 pub struct DirectIndex {
     least: u64,
@@ -17,43 +21,49 @@ impl DirectIndex {
     /// # Safety
     /// The table must be ready for every hash, and hold rows of the layout, whose key is a lone word.
     pub unsafe fn of(cx: &mut Context, table: &Table, layout: &Layout) -> Option<Self> {
+        let (mut rows, mut keys) = (Vec::new(), Vec::new());
+        // The keys are read in a loop of their own, so that their cache misses overlap.
         // SAFETY: the caller vouches for it.
-        let each = |cx: &mut Context, visit: &mut dyn FnMut(u64, Row) -> bool| unsafe {
-            table.regions.iter().all(|&region| {
+        let mut each = |cx: &mut Context, visit: &mut dyn FnMut(&[u64], &[Row]) -> bool| unsafe {
+            table.regions.iter().flat_map(|region| region.parts(BUCKETS_AT_ONCE)).all(|part| {
                 cx.check_interrupts();
-                table.rows_of(region).all(|row| visit(row.word(layout.state), row))
+                table.list_rows(part, &mut rows);
+                keys.clear();
+                keys.extend(rows.iter().map(|row| row.word(layout.state)));
+                visit(&keys, &rows)
             })
         };
         let spare = cx.budget.room.saturating_sub(cx.participant.memory.held());
         let (mut least, mut greatest, mut count) = (i64::MAX, i64::MIN, 0);
-        let fits = each(cx, &mut |key, _| {
-            (least, greatest, count) = (least.min(key as i64), greatest.max(key as i64), count + 1);
-            greatest.abs_diff(least) < spare.saturating_sub(1) as u64
+        let fits = each(cx, &mut |keys, _| {
+            keys.iter().for_each(|&key| (least, greatest) = (least.min(key as i64), greatest.max(key as i64)));
+            count += keys.len();
+            count == 0 || greatest.abs_diff(least) < spare.saturating_sub(1) as u64
         });
         let span =
             (fits && count > 0).then(|| greatest.abs_diff(least) as usize + 1).filter(|&span| is_worth(span, count))?;
         let mut this = Self { least: least as u64, rows: cx.zeroed(span + 1) };
-        each(cx, &mut |key, row| {
-            this.rows[key.wrapping_sub(this.least) as usize] = row.address();
+        each(cx, &mut |keys, rows| {
+            let (least, slots) = (this.least, &mut *this.rows);
+            keys.iter().zip(rows).for_each(|(key, row)| slots[key.wrapping_sub(least) as usize] = row.address());
             true
         });
         Some(this)
     }
 
-    pub fn look_up(&self, keys: &[u64], chosen: &[u32], hits: &mut Vec<Hit>) {
+    /// # Safety
+    /// The table must still be ready, and the layout be its own.
+    pub unsafe fn look_up(&self, layout: &Layout, keys: &[u64], chosen: &[u32], hits: &mut Vec<Hit>) {
         let (rows, outside) = (&*self.rows, self.rows.len() as u64 - 1);
         hits.clear();
         hits.extend(chosen.iter().map(|&probe| {
             let place = keys[probe as usize].wrapping_sub(self.least).min(outside);
             Hit { probe, row: Row::at(rows[place as usize] as *mut u64) }
         }));
-        let mut kept = 0;
-        for index in 0..hits.len() {
-            let hit = hits[index];
-            prefetch(hit.row.pointer());
-            hits[kept] = hit;
-            kept += usize::from(hit.row.address() != 0);
+        select(hits, |hit| hit.row != Row::NONE);
+        if rows.len() > CACHED_KEYS {
+            // SAFETY: the hits are rows of the table.
+            unsafe { layout.touch(hits.iter().map(|hit| hit.row)) };
         }
-        hits.truncate(kept);
     }
 }

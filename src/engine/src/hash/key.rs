@@ -50,7 +50,10 @@ macro_rules! with_equality {
                 $body
             }
             KeyShape::Bytes => {
-                let $same = |a: Row, b: Row| $crate::hash::same_words(a.words(key.size(a)), b.words(key.size(b)));
+                let $same = std::convert::identity(
+                    #[inline(always)]
+                    |a: Row, b: Row| $crate::hash::same_words(a.words(key.size(a)), b.words(key.size(b))),
+                );
                 $body
             }
         }
@@ -70,6 +73,9 @@ pub(crate) fn same_words(a: &[u64], b: &[u64]) -> bool {
     if let (Some(ours), Some(theirs)) = (ends::<4>(a), ends::<4>(b)) {
         let differ = |end: usize| (0..4).fold(0, |differ, word| differ | (ours[end][word] ^ theirs[end][word]));
         return (differ(0) | differ(1) == 0) & (a.len() == b.len());
+    }
+    if let (Some(ours), Some(theirs)) = (ends::<2>(a), ends::<2>(b)) {
+        return (ours == theirs) & (a.len() == b.len());
     }
     a.len() == b.len() && a.iter().zip(b).fold(0, |differ, (a, b)| differ | (a ^ b)) == 0
 }
@@ -113,9 +119,14 @@ impl Hasher {
 
     #[inline(always)]
     fn many_words(&self, words: &[u64]) -> u64 {
-        let Some([first, last]) = ends::<4>(words) else { return self.bytes(bytemuck::cast_slice(words)) };
-        let pair = |words: &[u64; 4], at: usize| u128::from(words[at]) << 64 | u128::from(words[at + 1]);
-        self.words.hash_one((pair(first, 0), pair(first, 2), pair(last, 0), pair(last, 2))) & self.mask
+        let pair = |words: &[u64], at: usize| u128::from(words[at]) << 64 | u128::from(words[at + 1]);
+        if let Some([first, last]) = ends::<2>(words) {
+            self.words.hash_one((pair(first, 0), pair(last, 0))) & self.mask
+        } else if let Some([first, last]) = ends::<4>(words) {
+            self.words.hash_one((pair(first, 0), pair(first, 2), pair(last, 0), pair(last, 2))) & self.mask
+        } else {
+            self.bytes(bytemuck::cast_slice(words))
+        }
     }
 
     /// Replaces the contents of `hashes` with the hash of each row's key.

@@ -11,6 +11,7 @@ use crate::rows::{Address, Layout, Row, prefetch};
 use crate::storage::partition_of;
 
 pub const BUCKET_WORDS: usize = 8;
+const SLOTS: usize = 8;
 /// At 4 keys to a bucket, 5% of buckets overflow. At 6 it is 26%, for two thirds of the memory.
 pub const ROOMY: usize = 4;
 pub const TIGHT: usize = 6;
@@ -71,6 +72,14 @@ impl Region {
     pub unsafe fn clear(self) {
         // SAFETY: the caller vouches for it.
         unsafe { self.start.words_mut(self.buckets * BUCKET_WORDS).fill(0) };
+    }
+
+    pub fn parts(self, buckets: usize) -> impl Iterator<Item = Region> {
+        let part = move |first| Region {
+            start: self.start.skip(first * BUCKET_WORDS),
+            buckets: buckets.min(self.buckets - first),
+        };
+        (0..self.buckets).step_by(buckets).map(part)
     }
 
     #[inline]
@@ -183,17 +192,22 @@ impl Table {
         }
     }
 
-    /// The first row of each key in one of its regions.
+    /// Makes `rows` the first row of each key in a part of one of its regions.
     ///
     /// # Safety
-    /// The table must be ready for that region's hashes while the iterator is in use.
-    pub unsafe fn rows_of(&self, region: Region) -> impl Iterator<Item = Row> {
-        (0..region.buckets).flat_map(move |index| {
+    /// The table must be ready for that region's hashes.
+    pub unsafe fn list_rows(&self, part: Region, rows: &mut Vec<Row>) {
+        rows.resize(part.buckets * SLOTS, Row::NONE);
+        let mut count = 0;
+        for index in 0..part.buckets {
             // SAFETY: the caller vouches for it.
-            let bucket = unsafe { region.bucket(index) };
-            let slots = (0..bucket.tags.len()).take_while(|&slot| bucket.tags[slot] != 0);
-            slots.map(|slot| bucket.address(1 << slot).resolve(&self.slabs))
-        })
+            let bucket = unsafe { part.bucket(index) };
+            // A free slot has the address zero.
+            let all: [Row; SLOTS] = std::array::from_fn(|slot| bucket.address(1 << slot).resolve(&self.slabs));
+            rows[count..count + SLOTS].copy_from_slice(&all);
+            count += (bucket.slots_with(0) | 1 << SLOTS).trailing_zeros() as usize;
+        }
+        rows.truncate(count);
     }
 
     /// Notes for each chosen hash whether its key may be here. It reads only the directory.
@@ -273,7 +287,7 @@ impl Table {
                 let state = layout.state;
                 let has_key = |row: Row, probe: u32| same(row.skip(state), keys[probe as usize].skip(offset));
                 let (mut kept, found) = (0, hits.as_mut_slice());
-                let (last_word, has_strings) = (layout.min_size() - 1, layout.key.variable);
+                let (last_word, has_strings) = (layout.likely_size() - 1, layout.key.variable);
                 for index in 0..found.len() {
                     if let Some(ahead) = found.get(index + PREFETCH_DISTANCE) {
                         let key = || keys[ahead.probe as usize].skip(offset);

@@ -26,8 +26,12 @@ pub struct Common {
 impl Common {
     fn new(env: &Env) -> Self {
         let rows: Vec<usize> = (0..env.resident()).map(|list| resident_rows(env, list)).collect();
-        let [roomy, tight] = [ROOMY, TIGHT].map(|rows_per_bucket| Self::with_load(env, &rows, rows_per_bucket));
-        if roomy.words() <= tight.words() + env.shared().spare.get() as usize { roomy } else { tight }
+        let (roomy, spare) = (Self::with_load(env, &rows, ROOMY), env.shared().spare.get() as usize);
+        if roomy.words() <= spare {
+            return roomy;
+        }
+        let tight = Self::with_load(env, &rows, TIGHT);
+        if roomy.words() <= tight.words() + spare { roomy } else { tight }
     }
 
     fn with_load(env: &Env, rows: &[usize], rows_per_bucket: usize) -> Self {

@@ -16,7 +16,7 @@ use crate::runtime::Counter;
 use crate::storage::{Partitions, Pool};
 
 /// After this many lookups for each bucket of the table, a direct index would have paid for itself.
-const LOOKUPS_WORTH_AN_INDEX: usize = 16;
+const LOOKUPS_WORTH_AN_INDEX: usize = 8;
 
 /// The outcome of every probe row, where no lookup is needed.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -271,7 +271,9 @@ impl Prober {
                 self.direct = unsafe { DirectIndex::of(env, &built.table, stored) };
             }
             if let Some(direct) = &self.direct {
-                return direct.look_up(&self.batch.columns[column].words, &self.chosen, &mut self.matcher.lookup.hits);
+                let (keys, hits) = (&self.batch.columns[column].words, &mut self.matcher.lookup.hits);
+                // SAFETY: the index is of this table.
+                return unsafe { direct.look_up(stored, keys, &self.chosen, hits) };
             }
         }
         // SAFETY: `Inputs` vouches for the batch. `divert_evicted` leaves chosen only the rows of partitions in

@@ -53,6 +53,14 @@ impl Column {
         self.has_nulls = true;
     }
 
+    /// Makes so many rows NULL.
+    pub fn fill_nulls(&mut self, len: usize) {
+        self.words[..len].fill(0);
+        self.lens[..len].fill(0);
+        self.nulls[..len].fill(true);
+        self.has_nulls |= len > 0;
+    }
+
     /// Whether any of so many rows is not NULL.
     #[inline]
     pub fn has_values(&self, len: usize) -> bool {

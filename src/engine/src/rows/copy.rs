@@ -36,3 +36,14 @@ pub fn prefetch<T>(address: *const T) {
     }
     let _ = address;
 }
+
+/// Brings words into the cache, with their misses overlapping. A processor may drop most of a burst of prefetches,
+/// but it must carry out a load.
+///
+/// # Safety
+/// The words must be allocated, and nobody else may be writing them.
+#[inline(always)]
+pub unsafe fn touch(words: impl Iterator<Item = *mut u64>) {
+    // SAFETY: the caller vouches for it.
+    words.for_each(|word| _ = unsafe { word.cast::<std::mem::MaybeUninit<u64>>().read_volatile() });
+}

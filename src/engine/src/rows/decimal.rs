@@ -15,12 +15,12 @@ pub const POWERS_OF_TEN: [i128; 39] = {
     powers
 };
 
-/// `checked_mul`, which is slow, but for factors whose sizes show that they cannot overflow.
+/// `checked_mul`, which is slow, but for a second factor that is a word and a result that is far from overflowing.
 #[inline(always)]
 fn product(a: i128, b: i128) -> Option<i128> {
-    let is_small = a.unsigned_abs().leading_zeros() + b.unsigned_abs().leading_zeros() > i128::BITS;
-    if is_small {
-        return Some(a.wrapping_mul(b));
+    let upper = ((a >> 64) as i64 ^ (a >> 127) as i64).checked_mul(b as i64);
+    if (-1 << 61..1 << 61).contains(&b) && upper.is_some_and(|upper| upper.unsigned_abs() < 1 << 61) {
+        return Some(a.wrapping_mul((b as i64).into()));
     }
     std::hint::cold_path();
     a.checked_mul(b)
@@ -50,8 +50,14 @@ impl Decimal {
     /// The scale must be at most 38.
     #[inline(always)]
     pub fn of_word(digits: i64, scale: u32) -> Self {
+        Self::from_words(Self::words_of(digits, scale))
+    }
+
+    /// The same as words, in a form that a loop can vectorise.
+    #[inline(always)]
+    pub fn words_of(digits: i64, scale: u32) -> [u64; 2] {
         debug_assert!((scale as usize) < POWERS_OF_TEN.len());
-        Self(i128::from(digits) << SCALE_BITS | i128::from(scale + 1))
+        [(digits << SCALE_BITS) as u64 | u64::from(scale + 1), (digits >> (64 - SCALE_BITS)) as u64]
     }
 
     #[inline(always)]
@@ -89,19 +95,15 @@ impl Decimal {
     /// The digits of both at the greater scale.
     #[inline(always)]
     fn aligned(self, other: Self) -> Option<(i128, i128, u32)> {
-        let (Some(a), Some(b)) = (self.short(), other.short()) else { return self.long_aligned(other) };
-        let scale = a.1.max(b.1);
-        let widen = |(digits, own)| i128::from(digits) * i128::from(POWERS_OF_TEN[(scale - own) as usize] as i64);
-        Some((widen(a), widen(b), scale))
-    }
-
-    #[inline(always)]
-    fn long_aligned(self, other: Self) -> Option<(i128, i128, u32)> {
         let scale = self.scale().max(other.scale());
         let power = *POWERS_OF_TEN.get(self.scale().abs_diff(other.scale()) as usize)?;
+        let widen = |value: Self| match i64::try_from(value.0).ok().zip(i64::try_from(power).ok()) {
+            Some((word, power)) => Some(i128::from(word >> SCALE_BITS) * i128::from(power)),
+            None => product(value.digits(), power),
+        };
         match self.scale() == scale {
-            true => Some((self.digits(), product(other.digits(), power)?, scale)),
-            false => Some((product(self.digits(), power)?, other.digits(), scale)),
+            true => Some((self.digits(), widen(other)?, scale)),
+            false => Some((widen(self)?, other.digits(), scale)),
         }
     }
 
@@ -132,13 +134,14 @@ impl Decimal {
 
     #[inline(always)]
     pub fn times(self, other: Self) -> Option<Self> {
-        let (Some(a), Some(b)) = (self.short(), other.short()) else { return self.long_times(other) };
-        Some(Self((i128::from(a.0 << SCALE_BITS) * i128::from(b.0)) | i128::from(a.1 + b.1 + 1)))
-    }
-
-    #[inline(always)]
-    fn long_times(self, other: Self) -> Option<Self> {
-        Self::new(product(self.digits(), other.digits())?, self.scale() + other.scale())
+        let digits = match (self.short(), other.short()) {
+            (Some(a), Some(b)) => {
+                return Some(Self((i128::from(a.0 << SCALE_BITS) * i128::from(b.0)) | i128::from(a.1 + b.1 + 1)));
+            }
+            (Some((short, _)), None) => product(other.digits(), short.into()),
+            (None, _) => product(self.digits(), other.digits()),
+        };
+        Self::new(digits?, self.scale() + other.scale())
     }
 
     #[inline(always)]

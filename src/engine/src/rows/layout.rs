@@ -1,12 +1,14 @@
 //! Packed rows, as they lie in memory and on disk: state words, the key record, the payload record.
 
 use super::batch::Batch;
+use super::copy::{prefetch, touch};
 use super::record::{MAX_RECORD_WORDS, Record};
 use super::row::Row;
 use super::select::as_run;
 
 /// Rows are packed a column at a time, in groups that stay in the first-level cache.
 const PACKED_TOGETHER: usize = 128;
+const LIKELY_STRING_WORDS: usize = 3;
 
 /// Rows that have just been packed.
 #[derive(Default)]
@@ -48,6 +50,11 @@ impl Layout {
         self.state + self.key.fixed + self.payload.fixed
     }
 
+    /// How much of a row to prefetch, beside the strings of its key. Most strings of a payload are short.
+    pub fn likely_size(&self) -> usize {
+        self.min_size() + if self.payload.variable { LIKELY_STRING_WORDS } else { 0 }
+    }
+
     /// # Safety
     /// The row must be a live row of this layout.
     #[inline]
@@ -56,6 +63,24 @@ impl Layout {
         unsafe {
             let payload = self.state + self.key.size(row.skip(self.state));
             payload + self.payload.size(row.skip(payload))
+        }
+    }
+
+    /// Brings short rows into the cache.
+    ///
+    /// # Safety
+    /// The rows must be live rows of this layout, which has a key.
+    #[inline]
+    pub unsafe fn touch(&self, rows: impl Iterator<Item = Row> + Clone) {
+        // SAFETY: only state words are written once a row is in a table.
+        unsafe {
+            touch(rows.clone().flat_map(|row| {
+                prefetch(row.pointer());
+                [self.state, self.min_size() - 1].map(|word| row.skip(word).pointer())
+            }));
+            if self.fixed_size().is_none() {
+                touch(rows.map(|row| row.skip(self.size(row) - 1).pointer()));
+            }
         }
     }
 

@@ -20,7 +20,7 @@ mod select;
 
 pub use batch::{Batch, Column, Field};
 pub(crate) use block::Block;
-pub use copy::{copy_bytes, prefetch};
+pub use copy::{copy_bytes, prefetch, touch};
 pub use decimal::{Decimal, POWERS_OF_TEN};
 pub(crate) use layout::{Layout, Staging};
 pub(crate) use record::{Member, Record, value_bytes};

@@ -12,6 +12,7 @@ const FIELDS: [Field; 7] =
 
 pub const SET_OPERATIONS: [Kind; 4] = [Kind::Intersect, Kind::IntersectAll, Kind::Except, Kind::ExceptAll];
 
+#[derive(Clone)]
 pub struct Dice(TestRng);
 
 impl Dice {

@@ -162,6 +162,10 @@ impl Operations for Sums {
         b.cmp(&a)
     }
 
+    fn word_order(&self, _: usize) -> Option<bool> {
+        None
+    }
+
     unsafe fn add(&mut self, rests: [Option<u64>; 2], decimal: Decimal) -> &[u8] {
         // SAFETY: a rest is what this function gave.
         let rests = rests
@@ -253,6 +257,21 @@ fn groups_agree_with_the_model_in_every_setting() {
     }
     for counter in [Counter::SpilledPartitions, Counter::Repartitions, Counter::BypassedRows] {
         assert!(seen[counter] > 0, "{counter:?}");
+    }
+}
+
+/// Their keys come to be found in an array, which has to follow the range as that widens.
+#[test]
+fn many_rows_of_dense_integer_keys_agree_with_the_model() {
+    let mut cases = (0..).map(Dice::new).filter_map(|mut dice| {
+        let is_integer = matches!(random_case(&mut dice.clone(), 0, 1, 0).key_fields[..], [Field::Word(_)]);
+        is_integer.then(|| random_case(&mut dice, 30_000, 3000, 0))
+    });
+    for (participants, budget_bytes) in [(1, 8 << 20), (2, 8 << 20), (1, 900_000), (1, 500_000)] {
+        let mut case = cases.next().expect("there is no end");
+        let distance = |row: &Tuple| int(&row[KEYS]).abs_diff(1000);
+        case.rows.sort_by_key(|row| distance(row) / 400);
+        assert_gives(&case, Setting::new(participants, budget_bytes), &case.expected());
     }
 }
 
