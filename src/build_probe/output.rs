@@ -41,7 +41,7 @@ impl Returned {
         };
         if self.nulls.words.len() < output.len && self.columns.iter().any(is_absent) {
             self.nulls = Column::new(capacity);
-            (0..capacity).for_each(|row| self.nulls.set_null(row));
+            self.nulls.fill_nulls(capacity);
         }
         self.arena.reset();
         for (origin, own) in

@@ -126,16 +126,17 @@ fn write((sign, weight): (u16, i16), digits: &[u8], scale: u16, stored: &mut Vec
     stored.extend_from_slice(digits);
 }
 
-/// Four digits make an integer, of which the value's own is a multiple by ten to one of these powers.
-const SHORT_EXPONENTS: std::ops::RangeInclusive<i32> = -16..=2;
+/// Up to eight digits make an integer, of which the value's own is a multiple by ten to one of these powers.
+const EXPONENTS: std::ops::RangeInclusive<i32> = -32..=2;
 
 /// For each of those, a shift and a factor. A division that leaves nothing over is a product with an inverse.
-const RESCALINGS: [(u32, u64); 19] = {
-    const INVERSE_OF_FIVE: u64 = 0xCCCC_CCCC_CCCC_CCCD;
-    let (mut all, mut index) = ([(0, 0); 19], 0);
+/// The low half of a factor does the same for a word.
+const RESCALINGS: [(u32, u128); 35] = {
+    const INVERSE_OF_FIVE: u128 = 0xCCCC_CCCC_CCCC_CCCC_CCCC_CCCC_CCCC_CCCD;
+    let (mut all, mut index) = ([(0, 0); 35], 0);
     while index < all.len() {
-        all[index] = match index as i32 + *SHORT_EXPONENTS.start() {
-            exponent @ 0.. => (0, 10u64.pow(exponent as u32)),
+        all[index] = match index as i32 + *EXPONENTS.start() {
+            exponent @ 0.. => (0, 10u128.pow(exponent as u32)),
             exponent => (-exponent as u32, INVERSE_OF_FIVE.wrapping_pow(-exponent as u32)),
         };
         index += 1;
@@ -143,25 +144,30 @@ const RESCALINGS: [(u32, u64); 19] = {
     all
 };
 
+/// For the integer that the first `count` digits make.
+#[inline(always)]
+fn rescaling(header: u16, count: usize, scale: u32) -> Option<(u32, u128)> {
+    let exponent = 4 * (i32::from(short_weight(header)) + 1 - count as i32) + scale as i32;
+    RESCALINGS.get(exponent.wrapping_sub(*EXPONENTS.start()) as usize).copied()
+}
+
 /// `None` for NaN, the infinities, and a value with too many digits. It does not branch on how many a short one has.
 #[inline(always)]
 pub fn decimal(stored: &[u8]) -> Option<Decimal> {
     let words = stored.as_chunks::<2>().0;
     let header = u16::from_ne_bytes(*words.first()?);
     let scale = u32::from((header >> SHORT_WEIGHT_BITS) % (1 << SHORT_SCALE_BITS));
-    let exponent = 4 * (i32::from(short_weight(header)) - 3) + scale as i32;
-    if header & FORM_MASK != SHORT || words.len() > 5 || scale > 38 || !SHORT_EXPONENTS.contains(&exponent) {
-        return long_decimal(stored);
-    }
+    let is_short = header & FORM_MASK == SHORT && words.len() <= 9;
+    let Some((shift, factor)) = rescaling(header, 8, scale).filter(|_| is_short) else { return long_decimal(stored) };
     let digit = |index: usize| {
         let place = select_unpredictable(index < words.len(), words.as_ptr().wrapping_add(index), &[0; 2]);
         // SAFETY: it is one of the words, or the zero.
         u64::from(u16::from_ne_bytes(unsafe { *place }))
     };
-    let (shift, factor) = RESCALINGS[(exponent - SHORT_EXPONENTS.start()) as usize];
-    let all = (digit(1) * 10_000 + digit(2)) * 100_000_000 + digit(3) * 10_000 + digit(4);
-    let size = (all >> shift).wrapping_mul(factor) as i64;
-    Some(Decimal::of_word(select_unpredictable(header & SHORT_NEGATIVE != 0, -size, size), scale))
+    let four = |at: usize| (digit(at) * 10_000 + digit(at + 1)) * 100_000_000 + digit(at + 2) * 10_000 + digit(at + 3);
+    let all = u128::from(four(1)) * POWERS_OF_TEN[16] as u128 + u128::from(four(5));
+    let size = (all >> (shift % 64)).wrapping_mul(factor) as i128;
+    Decimal::new(select_unpredictable(header & SHORT_NEGATIVE != 0, -size, size), scale)
 }
 
 /// Reads values of one scale that have a one-byte header, the short form and up to four digits, as most stored ones do.
@@ -174,18 +180,17 @@ pub struct Narrow {
 impl Narrow {
     const PATTERN_MASK: u16 = FORM_MASK | ((1 << SHORT_SCALE_BITS) - 1) << SHORT_WEIGHT_BITS;
 
-    /// The header and the number of digits.
+    /// The header and the size of a value with up to `N` digits.
     ///
     /// # Safety
     /// The word must be the address of a live numeric.
     #[inline(always)]
-    unsafe fn start(value: u64) -> Option<(u16, usize)> {
+    unsafe fn start<const N: usize>(value: u64) -> Option<(u16, usize)> {
         let value = value as *const varlena;
         // SAFETY: the caller vouches for it. The size in a one-byte header is 1 for a value that is stored elsewhere.
         unsafe {
-            let digits =
-                Some(varsize_1b(value).wrapping_sub(3) / 2).filter(|&digits| varatt_is_1b(value) && digits <= 4)?;
-            Some((value.cast::<u16>().byte_add(1).read_unaligned(), digits))
+            let size = Some(varsize_1b(value)).filter(|size| varatt_is_1b(value) && (3..=3 + 2 * N).contains(size))?;
+            Some((value.cast::<u16>().byte_add(1).read_unaligned(), size))
         }
     }
 
@@ -193,29 +198,28 @@ impl Narrow {
     /// The word must be the address of a live numeric.
     pub unsafe fn like(value: u64) -> Option<Self> {
         // SAFETY: the caller vouches for it.
-        let (header, _) = unsafe { Self::start(value) }.filter(|(header, _)| header & FORM_MASK == SHORT)?;
+        let (header, _) = unsafe { Self::start::<4>(value) }.filter(|(header, _)| header & FORM_MASK == SHORT)?;
         let scale = u32::from(scale(&header.to_ne_bytes()));
         ((scale as usize) < POWERS_OF_TEN.len()).then_some(Self { scale, pattern: header & Self::PATTERN_MASK })
     }
 
-    /// The value times ten to the scale.
+    /// The value times ten to the scale. `None` also if it has more than `N` digits, which is two or four.
     ///
     /// # Safety
     /// The word must be the address of a live numeric.
     #[inline(always)]
-    pub unsafe fn digits(&self, value: u64) -> Option<i64> {
+    pub unsafe fn digits<const N: usize>(&self, value: u64) -> Option<i64> {
         // SAFETY: the caller vouches for it.
-        let (header, count) =
-            unsafe { Self::start(value) }.filter(|(header, _)| header & Self::PATTERN_MASK == self.pattern)?;
-        let exponent = 4 * (i32::from(short_weight(header)) - 3) + self.scale as i32;
-        let &(shift, factor) = RESCALINGS.get(exponent.wrapping_sub(*SHORT_EXPONENTS.start()) as usize)?;
+        let (header, size) =
+            unsafe { Self::start::<N>(value) }.filter(|(header, _)| header & Self::PATTERN_MASK == self.pattern)?;
+        let (shift, factor) = rescaling(header, N, self.scale)?;
         let digit = |index: usize| {
-            let place = select_unpredictable(index <= count, (value as usize + 1 + 2 * index) as *const u16, &0);
+            let place = select_unpredictable(2 * index + 1 < size, (value as usize + 1 + 2 * index) as *const u16, &0);
             // SAFETY: it is one of the digits, or the zero.
             u64::from(unsafe { place.read_unaligned() })
         };
-        let all = (digit(1) * 10_000 + digit(2)) * 100_000_000 + digit(3) * 10_000 + digit(4);
-        let size = (all >> shift).wrapping_mul(factor) as i64;
+        let all = (1..=N).fold(0, |all, index| all * 10_000 + digit(index));
+        let size = (all >> shift).wrapping_mul(factor as u64) as i64;
         Some(select_unpredictable(header & SHORT_NEGATIVE != 0, -size, size))
     }
 }

@@ -19,6 +19,15 @@ pub enum Form {
     Decimals,
 }
 
+/// The values of an expression that is wanted as decimals.
+#[derive(Clone, Copy)]
+pub enum Decimals<'a> {
+    /// The digits of every row, and their scale.
+    Narrow(&'a [u64], u32),
+    /// A row that has none is [`Decimal::NONE`].
+    Wide(&'a [Decimal]),
+}
+
 struct Output<'e> {
     form: Form,
     kind: Type,
@@ -30,6 +39,8 @@ struct Output<'e> {
     state: Option<Pg<'e, ExprState>>,
     column: Column,
     decimals: Vec<Decimal>,
+    /// For the current batch: the program's register has the decimals, in their narrow form.
+    is_narrow: bool,
     /// For the current batch: the rows that are left to PostgreSQL. It is empty if there are none.
     open: Vec<bool>,
 }
@@ -103,6 +114,7 @@ impl<'e> Projection<'e> {
                 state: unsafe { sys::ExecInitExpr(computed, parent) },
                 column: Column::default(),
                 decimals: Vec::new(),
+                is_narrow: false,
                 open: Vec::new(),
             }
         }));
@@ -209,9 +221,11 @@ impl<'e> Projection<'e> {
         self.input_of(output).map_or(&self.outputs[output].column, |input| columns(input))
     }
 
-    /// For an expression that is wanted as decimals. A row that has none is [`Decimal::NONE`].
-    pub fn decimals(&self, output: usize) -> &[Decimal] {
-        &self.outputs[output].decimals
+    /// For an expression that is wanted as decimals.
+    pub fn decimals(&self, output: usize) -> Decimals<'_> {
+        let Output { operand, decimals, is_narrow, .. } = &self.outputs[output];
+        let narrow = operand.filter(|_| *is_narrow).and_then(|operand| self.program.narrow(operand));
+        narrow.map_or(Decimals::Wide(decimals), |(digits, scale)| Decimals::Narrow(digits, scale))
     }
 }
 
@@ -229,14 +243,14 @@ impl Output<'_> {
     /// # Safety
     /// The program must have run on these columns.
     unsafe fn export(&mut self, program: &Program, columns: Columns, len: usize, arena: &mut Arena) {
-        let Self { column, decimals, open, kind, .. } = self;
+        let Self { column, decimals, is_narrow, open, kind, .. } = self;
         let is_new = column.words.len() < len;
         if is_new {
             *column = Column::new(len.next_power_of_two());
         }
         if self.form == Form::Decimals {
             // Only an open row gets a value in the column.
-            (0..if is_new { column.words.len() } else { open.len() }).for_each(|row| column.set_null(row));
+            column.fill_nulls(if is_new { column.words.len() } else { open.len() });
             decimals.resize(len, Decimal::NONE);
         } else {
             column.clear_nulls();
@@ -250,7 +264,11 @@ impl Output<'_> {
         if any & UNSURE != 0 {
             open.extend(view.flags.iter().map(|flags| flags & UNSURE != 0));
         }
+        *is_narrow = any == 0 && self.operand.and_then(|operand| program.narrow(operand)).is_some();
         if self.form == Form::Decimals {
+            if *is_narrow {
+                return;
+            }
             view.copy_decimals(decimals);
             let rows = decimals.iter_mut().zip(view.flags).take(if any == 0 { 0 } else { len });
             return rows.for_each(|(to, &flags)| *to = if flags == 0 { *to } else { Decimal::NONE });

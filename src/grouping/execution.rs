@@ -111,6 +111,10 @@ unsafe impl<'e> Execution<'e> for GroupingRun<'e> {
         Some(unsafe { self.returned.load(grouping.output(), &mut self.values, self.plan.batch_bytes()) })
     }
 
+    fn do_without(&mut self, index: usize) {
+        self.returned.do_without(index);
+    }
+
     fn column(&self, index: usize) -> &Column {
         self.returned.column(index, self.run.as_ref().expect("there is a batch").grouping.output())
     }

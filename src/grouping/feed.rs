@@ -8,7 +8,7 @@ use super::layout::{Conversion, Layout, Load};
 use crate::analysis::hazards::ReadAhead;
 use crate::expr::datum::Arena;
 use crate::expr::keys::{BatchSize, Keys};
-use crate::expr::projection::{Form, Projection};
+use crate::expr::projection::{Decimals, Form, Projection};
 use crate::expr::scan_column;
 use crate::node::{Started, open_own};
 use crate::pg::error::guard;
@@ -172,7 +172,7 @@ fn copy(from: &Column, to: &mut Column, len: usize) {
 
 /// What NULLs become.
 fn blank(conversion: Conversion, columns: &mut [Column], len: usize) {
-    let all_null = |column: &mut Column| (0..len).for_each(|row| column.set_null(row));
+    let all_null = |column: &mut Column| column.fill_nulls(len);
     match conversion {
         Conversion::Copy => all_null(&mut columns[0]),
         Conversion::Presence | Conversion::NotFinite { .. } => columns[0].words[..len].fill(0),
@@ -214,14 +214,20 @@ fn convert(conversion: Conversion, from: &Column, columns: &mut [Column], len: u
 }
 
 /// `rest` has the values that are no decimal.
-fn convert_numerics(conversion: Conversion, decimals: &[Decimal], rest: &Column, columns: &mut [Column], len: usize) {
+fn convert_numerics(conversion: Conversion, decimals: Decimals, rest: &Column, columns: &mut [Column], len: usize) {
     if conversion == Conversion::Presence {
+        let Decimals::Wide(decimals) = decimals else { return columns[0].words[..len].fill(1) };
         let rows = columns[0].words[..len].iter_mut().zip(decimals.iter().zip(&rest.nulls));
         return rows.for_each(|(to, (&decimal, &is_null))| *to = u64::from(decimal.is_some() | !is_null));
     }
     let [low, high, to_rest, ..] = columns else { unreachable!("a sum of numerics has three columns") };
-    let rows = low.words[..len].iter_mut().zip(&mut high.words).zip(decimals);
-    rows.for_each(|((low, high), decimal)| [*low, *high] = decimal.words());
+    let rows = low.words[..len].iter_mut().zip(&mut high.words);
+    match decimals {
+        Decimals::Wide(all) => rows.zip(all).for_each(|((low, high), decimal)| [*low, *high] = decimal.words()),
+        Decimals::Narrow(all, scale) => {
+            rows.zip(all).for_each(|((low, high), &digits)| [*low, *high] = Decimal::words_of(digits as i64, scale))
+        }
+    }
     if rest.has_values(len) || to_rest.has_values(len) {
         copy(rest, to_rest, len);
     }

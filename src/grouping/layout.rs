@@ -51,6 +51,8 @@ pub enum Origin {
     Column(usize),
     /// The key of a string, from which that is made again.
     String(usize),
+    /// A string that nobody reads. It is NULL.
+    Unread,
     /// NULL if the count is zero.
     Word {
         value: usize,

@@ -29,6 +29,13 @@ impl Returned {
         Self { columns, arena: Arena::default(), postponed: 0..0, window: None }
     }
 
+    /// An aggregate is still finished, since that can fail.
+    pub fn do_without(&mut self, index: usize) {
+        if let (origin @ Origin::String(_), _) = &mut self.columns[index] {
+            *origin = Origin::Unread;
+        }
+    }
+
     pub fn free_buffers(&mut self) {
         self.arena = Arena::default();
         self.columns.iter_mut().for_each(|(_, own)| *own = Column::default());
@@ -90,6 +97,7 @@ impl Returned {
             own.clear_nulls();
             match *origin {
                 Origin::Column(_) => {}
+                Origin::Unread => own.fill_nulls(len),
                 // SAFETY: the caller vouches for the groups.
                 Origin::String(key) => unsafe { restore(&groups.columns[key], None, len, own, arena) },
                 Origin::Word { value, count } => {

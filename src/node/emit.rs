@@ -91,6 +91,12 @@ impl<'e> Emitter<'e> {
         self.returned.binary_search(&scan_column(var).filter(|_| self.filters_batches())?).ok()
     }
 
+    /// The indexes of the returned columns that the filter does not read.
+    pub fn untested(&self) -> impl Iterator<Item = usize> {
+        let tested = scan_columns(self.node.plan().qual());
+        (0..self.returned.len()).filter(move |&index| !tested.contains(&self.returned[index]))
+    }
+
     pub fn expect_draining(&mut self) {
         if !self.has_rows() {
             self.conditions = self.conditions.take().or(self.risky_conditions.take());

@@ -102,6 +102,9 @@ pub unsafe trait Execution<'e> {
     /// Comes before the first batch, if the parent is sure to take every row without ever waiting for another process.
     fn expect_draining(&mut self) {}
 
+    /// Comes before the first batch, if nobody will read the column with this index. It may then be NULL.
+    fn do_without(&mut self, _index: usize) {}
+
     /// The current batch's values of the column with this index in [`Started::returned`].
     fn column(&self, index: usize) -> &Column;
 

@@ -203,7 +203,10 @@ pub unsafe fn open_own<'e>(
     }
     let source_of = |column: &Wanted| state.emitter.source_of(outputs[column.source].without_relabel().cast()?);
     let wanted = wanted.iter().map(|column| Some(Wanted { source: source_of(column)?, ..*column }));
-    let wanted = wanted.collect::<Option<_>>().filter(|_| state.emitter.filters_batches())?;
+    let wanted: Vec<_> = wanted.collect::<Option<_>>().filter(|_| state.emitter.filters_batches())?;
+    for index in state.emitter.untested().filter(|&index| wanted.iter().all(|column| column.source != index)) {
+        state.execution.do_without(index);
+    }
     if is_drained {
         state.execution().expect_draining();
     }

@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use pgrx::pg_sys::{EState, ExprContext, Var};
-use winnow_engine::rows::{Batch, Column, Decimal};
+use winnow_engine::rows::{Batch, Column};
 
 use super::filters::renamed;
 use super::{BatchSource, Sink, Source, Wanted};
 use crate::expr::datum::{Arena, Type};
-use crate::expr::projection::Projection;
+use crate::expr::projection::{Decimals, Projection};
 use crate::pg::error::guard;
 use crate::pg::executor::reset;
 use crate::pg::{Pg, sys};
@@ -100,7 +100,7 @@ impl<'e> Computer<'e> {
         self.projection.column(output, &|input| &self.batch.columns[input])
     }
 
-    pub fn decimals(&self, output: usize) -> &[Decimal] {
+    pub fn decimals(&self, output: usize) -> Decimals<'_> {
         self.projection.decimals(output)
     }
 

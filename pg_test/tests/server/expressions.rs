@@ -189,6 +189,7 @@ fn numerics_of_one_scale_have_stocks_digits() {
         "1e-19 - whole",
         "cents - 0.005",
         "cents / 7",
+        "(cents / 7)::text::numeric * -1.8",
     ] {
         let calls = format!(
             "sum({value}), max({value}), count(*) FILTER (WHERE {value} > whole), sum(CASE WHEN n > 0 THEN {value} ELSE cents END)"

@@ -199,8 +199,8 @@ impl<'p, 'e, 'n> Compiler<'p, 'e, 'n> {
     fn coalesce(&mut self, expr: Pg<'e, pg_sys::CoalesceExpr>, is_decimal: bool) -> Option<Operand> {
         self.branching(|this| {
             let mut values = expr.args().iter();
-            let first = this.value(values.next()?)?;
-            values.try_fold(first, |before, value| {
+            let first = values.next()?;
+            values.filter(|&value| !sys::equal(value, first)).try_fold(this.value(first)?, |before, value| {
                 let test = this.push(Step::IsNull(before))?;
                 this.path.push((test, true, true));
                 let branches = [this.value(value)?, before];

@@ -255,6 +255,12 @@ impl<'e> Program<'e> {
         }
     }
 
+    /// The digits and the scale of a step's decimals, if `run` found them to be [`narrow`].
+    pub fn narrow(&self, operand: Operand) -> Option<(&[u64], u32)> {
+        let Operand::Step(index) = operand else { return None };
+        Some((&self.registers[index].words, self.registers[index].scale?))
+    }
+
     /// What `run` found for so many rows.
     pub fn view<'a, 'c: 'a>(&'a self, operand: Operand, columns: Columns<'_, 'c>, len: usize) -> View<'a> {
         view_of(&self.registers, operand, columns, len)

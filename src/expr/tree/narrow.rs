@@ -118,8 +118,19 @@ unsafe fn decode(from: View, live: &[bool], words: &mut [u64], flags: &mut [u8])
     // SAFETY: the caller vouches for it.
     unsafe {
         let reader = numeric::Narrow::like(first)?;
-        for (to, (&value, &flags)) in words.iter_mut().zip(from.words.iter().zip(&*flags)) {
-            *to = reader.digits(std::hint::select_unpredictable(flags == 0, value, first))? as u64;
+        let values = words.iter_mut().zip(from.words.iter().zip(&*flags));
+        values.for_each(|(to, (&value, &flags))| *to = if flags == 0 { value } else { first });
+        // The shorter loop gives up at the first value that is too long for it.
+        let mut rest = words.iter_mut();
+        for word in &mut rest {
+            let Some(digits) = reader.digits::<2>(*word) else {
+                *word = reader.digits::<4>(*word)? as u64;
+                break;
+            };
+            *word = digits as u64;
+        }
+        for word in rest {
+            *word = reader.digits::<4>(*word)? as u64;
         }
         Some(reader.scale)
     }
