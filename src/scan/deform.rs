@@ -6,6 +6,7 @@ use pgrx::pg_sys::{self, HeapTupleHeaderData, TupleDescData};
 use pgrx::varlena::{varatt_is_1b, varatt_is_1b_e, varsize_1b, varsize_any};
 use winnow_engine::rows::Column;
 
+use super::lookahead::Lookahead;
 use crate::expr::datum::Type;
 use crate::pg::{Pg, compat, sys};
 
@@ -74,7 +75,7 @@ impl Deformer {
     ///
     /// # Safety
     /// As for `deform`.
-    pub unsafe fn deform_anew(&mut self, tuples: &[Tuple], columns: &mut [Column]) {
+    pub unsafe fn deform_anew(&mut self, tuples: &[Tuple], columns: &mut [Column], lookahead: &mut Lookahead) {
         for column in columns.iter_mut() {
             if column.words.len() < tuples.len() {
                 *column = Column::new(tuples.len().next_power_of_two());
@@ -82,7 +83,7 @@ impl Deformer {
             column.clear_nulls();
         }
         // SAFETY: the caller vouches for it.
-        unsafe { self.deform(tuples, columns, 0) }
+        unsafe { self.deform(tuples, columns, 0, lookahead) }
     }
 
     /// Writes the wanted attributes to the columns from row `at` on, where no NULL may be set yet.
@@ -90,12 +91,13 @@ impl Deformer {
     ///
     /// # Safety
     /// The tuples must be the relation's and stay pinned.
-    pub unsafe fn deform(&mut self, tuples: &[Tuple], columns: &mut [Column], at: usize) {
+    pub unsafe fn deform(&mut self, tuples: &[Tuple], columns: &mut [Column], at: usize, lookahead: &mut Lookahead) {
         if self.attributes.is_empty() {
             return;
         }
         // SAFETY: each read is of a header, or of an attribute that the header says is there.
         unsafe {
+            lookahead.pass();
             let Survey { present, fewest, is_plain } = survey(tuples, self.attributes.len());
             let is_complete = |index: usize| index < 64 && present >> index & 1 == 1;
             // Until the first NULL or varlena, an attribute is at the same offset in every tuple.
@@ -104,8 +106,9 @@ impl Deformer {
                 if !is_complete(done) {
                     break;
                 }
-                offset = offset.next_multiple_of(attribute.alignment);
+                offset = (offset + attribute.alignment - 1) & !(attribute.alignment - 1);
                 for &target in &attribute.targets {
+                    lookahead.pass();
                     if is_plain {
                         attribute.read_all(
                             tuples.iter().map(|&tuple| tuple as usize + PLAIN_HEADER + offset),
@@ -129,6 +132,7 @@ impl Deformer {
                 let end = fewest.min(attributes.len()).min(index - bit + 64);
                 let run = attribute.alike.min(end.saturating_sub(index));
                 done += run.max(1);
+                lookahead.pass();
                 if (index..done).all(is_complete) {
                     match run {
                         0 => attribute.walk_all(cursors, columns, at),

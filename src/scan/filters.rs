@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 use winnow_engine::rows::Column;
 
 use super::deform::{Deformer, Tuple};
+use super::lookahead::Lookahead;
 use crate::pg::Pg;
 
 /// The counts that order the filters are halved at this many rows, so that they follow clustered data.
@@ -71,11 +72,18 @@ impl EarlyColumns {
     ///
     /// # Safety
     /// The tuples must be the relation's, and pinned. The test must be that of a filter on these targets.
-    pub unsafe fn test(&mut self, test: &mut dyn Test, tuples: &[Tuple], needed: &mut Vec<bool>) {
+    pub unsafe fn test(
+        &mut self,
+        test: &mut dyn Test,
+        tuples: &[Tuple],
+        needed: &mut Vec<bool>,
+        lookahead: &mut Lookahead,
+    ) {
         needed.resize(tuples.len(), true);
         // SAFETY: the caller vouches for it.
         unsafe {
-            self.deformer.deform_anew(tuples, &mut self.values);
+            self.deformer.deform_anew(tuples, &mut self.values, lookahead);
+            lookahead.pass();
             test.apply(&mut self.values, needed);
         }
         let shift = u32::from(self.tested > MEMORY_ROWS);

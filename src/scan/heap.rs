@@ -6,10 +6,10 @@
 //! those, and set the scan's position to the last, so the next call turns the page.
 
 use pgrx::pg_sys::{self, Const, HeapScanDescData, ItemPointerData, Node, Param, SeqScanState, Var};
-use winnow_engine::rows::prefetch;
 
 use super::deform::{Deformer, Tuple};
 use super::filters::EarlyColumns;
+use super::lookahead::Lookahead;
 use super::stages::{self, Stage};
 use super::{BatchSource, Sink, Wanted};
 use crate::analysis::failure::can_fail;
@@ -20,10 +20,6 @@ use crate::pg::{Pg, compat, sys, unguarded};
 
 /// No page holds more tuples than it has room for a header and a line pointer for.
 const MAX_TUPLES: usize = pg_sys::BLCKSZ as usize / 28;
-const CACHE_LINE: usize = 64;
-const PAGE_LINES: usize = pg_sys::BLCKSZ as usize / CACHE_LINE;
-/// With this many tuples on a page, enough of it is read to be worth fetching whole.
-const MIN_PREFETCHED_TUPLES: usize = 24;
 /// Copying one value takes as long as copying this much of a page.
 const BYTES_WORTH_A_VALUE: usize = 128;
 
@@ -47,6 +43,7 @@ pub struct HeapReader<'e> {
     lines: Vec<u16>,
     position: usize,
     passed: Vec<bool>,
+    lookahead: Lookahead,
     /// Each wanted attribute, with its column. Those that a runtime filter has tested are in `keys`.
     attributes: Vec<(usize, usize)>,
     keys: Vec<EarlyColumns>,
@@ -120,6 +117,7 @@ impl<'e> HeapReader<'e> {
             tuples: Vec::with_capacity(MAX_TUPLES),
             lines: Vec::with_capacity(MAX_TUPLES),
             position: 0,
+            lookahead: Lookahead::default(),
             passed: Vec::with_capacity(MAX_TUPLES),
             ctids: Vec::with_capacity(MAX_TUPLES),
         })
@@ -155,7 +153,7 @@ impl<'e> HeapReader<'e> {
         }
         // SAFETY: the tuples are on the pinned page, or copies. The vector of ctids has its full capacity, so it does not move.
         unsafe {
-            self.deformer.deform(tuples, &mut sink.batch.columns, at);
+            self.deformer.deform(tuples, &mut sink.batch.columns, at, &mut self.lookahead);
             if self.specials.iter().any(|(_, special)| matches!(special, Special::Ctid)) {
                 let block = (*self.descriptor()).rs_ctup.t_self.ip_blkid;
                 self.ctids.clear();
@@ -186,6 +184,7 @@ impl<'e> HeapReader<'e> {
         use pg_sys::ScanOptions::*;
         let (relation, scan) = (self.scan.ss_currentRelation(), self.scan.raw());
         self.rescan();
+        self.lookahead.pass();
         // SAFETY: this is what the Seq Scan would do itself. The heap checks for interrupts at each page.
         let has_page = guard(|_| unsafe {
             let heap = &*relation.rd_tableam();
@@ -211,19 +210,10 @@ impl<'e> HeapReader<'e> {
             self.lines.extend_from_slice(&descriptor.rs_vistuples[descriptor.rs_cindex as usize..=last as usize]);
             descriptor.rs_cindex = last;
             let page = self.page;
-            // A table that was read in order lies in consecutive buffers. If it does not, the prefetches cost little.
-            let mut ahead = page.wrapping_add(pg_sys::BLCKSZ as usize);
-            let stride =
-                if self.lines.len() >= MIN_PREFETCHED_TUPLES { PAGE_LINES.div_ceil(self.lines.len()) } else { 0 };
-            let end = ahead.wrapping_add(pg_sys::BLCKSZ as usize - CACHE_LINE);
-            prefetch(ahead);
-            self.tuples.extend(self.lines.iter().map(|&line| {
-                for _ in 0..stride {
-                    ahead = ahead.wrapping_add(CACHE_LINE).min(end);
-                    prefetch(ahead);
-                }
-                page.add(line_pointer(page, line).lp_off() as usize).cast()
-            }));
+            self.lookahead.follow(page, self.lines.len());
+            self.lookahead.pass();
+            let tuple = |&line: &u16| page.add(line_pointer(page, line).lp_off() as usize).cast();
+            self.tuples.extend(self.lines.iter().map(tuple));
         }
         compat::count_tuples_returned(relation, self.tuples.len() as i64 - 1);
         true
@@ -261,7 +251,7 @@ impl<'e> HeapReader<'e> {
                     && filter.test.wants(self.tuples.len())
                 {
                     // SAFETY: the tuples are on the pinned page.
-                    unsafe { self.keys[index].test(filter.test, &self.tuples, &mut self.passed) };
+                    unsafe { self.keys[index].test(filter.test, &self.tuples, &mut self.passed, &mut self.lookahead) };
                     self.keep_passed();
                 }
             }
@@ -275,7 +265,7 @@ impl<'e> HeapReader<'e> {
         let offered = self.tuples.len();
         for index in 0..self.stages.len() {
             // SAFETY: the tuples are on the pinned page.
-            let is_settled = unsafe { self.stages[index].apply(&self.tuples, &mut self.passed) };
+            let is_settled = unsafe { self.stages[index].apply(&self.tuples, &mut self.passed, &mut self.lookahead) };
             if !is_settled {
                 // SAFETY: the caller vouches for it.
                 unsafe { self.evaluate_qual(index) };
@@ -341,6 +331,7 @@ unsafe impl BatchSource for HeapReader<'_> {
             unsafe {
                 if self.position < self.tuples.len() {
                     let count = sink.room().min(self.tuples.len() - self.position);
+                    self.lookahead.pass();
                     let copy = self.copy_tuples(sink, count);
                     self.decode(sink, count, copy.unwrap_or(0));
                     self.position +=

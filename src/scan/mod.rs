@@ -5,6 +5,7 @@ mod computed;
 mod deform;
 pub mod filters;
 mod heap;
+mod lookahead;
 mod rows;
 mod sink;
 mod stages;

@@ -4,6 +4,7 @@ use pgrx::pg_sys::{EState, Node, TupleDescData, Var};
 use winnow_engine::rows::Column;
 
 use super::deform::{Deformer, Tuple};
+use super::lookahead::Lookahead;
 use crate::analysis::renaming::position_of;
 use crate::expr::condition::Conditions;
 use crate::pg::walk::{any_node, each_node};
@@ -62,12 +63,13 @@ impl<'e> Stage<'e> {
     ///
     /// # Safety
     /// The tuples must be the relation's, and pinned.
-    pub unsafe fn apply(&mut self, tuples: &[Tuple], passed: &mut Vec<bool>) -> bool {
+    pub unsafe fn apply(&mut self, tuples: &[Tuple], passed: &mut Vec<bool>, lookahead: &mut Lookahead) -> bool {
         passed.clear();
         passed.resize(tuples.len(), true);
         // SAFETY: the caller vouches for the tuples, and the columns were numbered for these conditions.
         unsafe {
-            self.deformer.deform_anew(tuples, &mut self.columns);
+            self.deformer.deform_anew(tuples, &mut self.columns, lookahead);
+            lookahead.pass();
             self.conditions.apply(&|index| &self.columns[index], passed)
         }
     }
