@@ -46,7 +46,7 @@ impl Hazards {
             false => ReadAhead::Freely,
             true if row_sources(query).any(must_not_be_overread)
                 // A WITH query runs only as far as it is read.
-                || (reads_cte(query) && root.levels().any(|level| must_not_be_overread(level.parse().cteList()))) =>
+                || (root.levels().any(|level| must_not_be_overread(level.parse().cteList())) && reads_cte(query)) =>
             {
                 ReadAhead::Never
             }

@@ -34,7 +34,8 @@ const PARTIAL: &[&str] = &[
 pub fn has_trap(root: Pg<PlannerInfo>) -> bool {
     let has_join = |level: Pg<PlannerInfo>| level.parse().rtable().len() > 1 && level.parse().setOperations().is_none();
     let levels = root.levels().filter(|&level| level == root || has_join(level)).map(|level| level.parse());
-    let ctes = root.levels().filter(|_| levels.clone().any(reads_cte)).flat_map(|level| level.parse().cteList().iter());
+    let ctes = root.levels().map(|level| level.parse().cteList());
+    let ctes = ctes.filter(|list| !list.is_empty() && levels.clone().any(reads_cte)).flat_map(|list| list.iter());
     let (mut trees, mut seen) = (levels.clone().flat_map(row_sources).chain(ctes.map(Pg::node)), Vec::new());
     trees.any(|tree| {
         search(tree, |node, walk| {

@@ -45,7 +45,8 @@ impl<'a> Compared<'a> {
     }
 }
 
-fn arguments(condition: Pg<Node>, connective: BoolExprType::Type) -> List<Node> {
+/// Those of a condition with this connective, or else none.
+pub fn arguments(condition: Pg<Node>, connective: BoolExprType::Type) -> List<Node> {
     condition.cast::<BoolExpr>().filter(|all| all.boolop() == connective).map_or(List::NIL, |all| all.args())
 }
 

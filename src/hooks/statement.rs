@@ -8,9 +8,9 @@ use crate::analysis::sites::{Caller, Sites};
 use crate::analysis::{Reason, journal, tree};
 use crate::node::plan::with_nodes;
 use crate::node::registry;
-use crate::ops::{key_scan, lookup};
+use crate::ops::{join, key_scan, lookup};
 use crate::pg::settings::{self, Mode};
-use crate::pg::{Pg, compat, globals};
+use crate::pg::{Pg, compat, globals, plan_cache};
 use crate::rewrite::marker::{self, Marker};
 use crate::rewrite::{self, Facts, Rewritten};
 
@@ -72,13 +72,17 @@ fn choose<'a>(query: Pg<'a, Query>, caller: Caller, planner: Planner<'_, 'a>) ->
     if !may_rewrite || (caller.is_cursor && !is_aggregated(plain)) || is_opaque(plain) {
         return plain;
     }
-    let Some(Rewritten { query, markers, needs_fresh_snapshot }) = rewrite::apply(original, facts_of(plain, caller))
+    let sites = Sites::of(plain, caller);
+    if join::only_tests_few_rows(&sites) {
+        return plain;
+    }
+    let Some(Rewritten { query, markers, needs_fresh_snapshot }) = rewrite::apply(original, facts_of(&sites, caller))
     else {
         return plain;
     };
     let Planned { statement, markers, .. } = plan_once(query, false, Some(markers));
     if needs_fresh_snapshot {
-        statement.make_transient();
+        plan_cache::expire_with_transaction(statement);
     }
     // If one of the rewrites comes to nothing, none is used, and the sublinks are served in place.
     let unserved: Vec<_> = markers.iter().filter(|marker| !marker.is_served()).collect();
@@ -102,22 +106,21 @@ fn choose<'a>(query: Pg<'a, Query>, caller: Caller, planner: Planner<'_, 'a>) ->
     plain
 }
 
-fn facts_of(plain: Pg<PlannedStmt>, caller: Caller) -> Facts {
-    let sites = Sites::of(plain, caller);
+fn facts_of(sites: &Sites, caller: Caller) -> Facts {
     // The time to plan grows about with the square of the tables.
     let pairs = sites.nodes.iter().filter(|site| site.plan.as_scan().is_some_and(|scan| scan.scanrelid() > 0)).count()
         as f64
         / 2.0;
     let rows: f64 = sites.nodes.iter().map(|site| site.plan.plan_rows() * site.demand.scale).sum();
-    let is_costly =
-        cost(plain) >= pairs * pairs * WORTH_REPLANNING * globals::cpu_operator_cost() && rows >= ROWS_WORTH_REPLANNING;
+    let is_costly = cost(sites.statement) >= pairs * pairs * WORTH_REPLANNING * globals::cpu_operator_cost()
+        && rows >= ROWS_WORTH_REPLANNING;
     Facts {
         is_read_whole: caller.is_read_whole,
         is_costly_to_run: is_costly || settings::is_forced(),
-        wants_joins: if key_scan::is_promising(&sites) {
+        wants_joins: if key_scan::is_promising(sites) {
             [Err(Reason::Indexed); 2]
         } else {
-            lookup::leaves_to_joins(&sites)
+            lookup::leaves_to_joins(sites)
         },
     }
 }

@@ -7,10 +7,11 @@ use serde::Serialize;
 
 use super::arrays;
 use super::edit::{Editor, KeyExprs, Lifted, in_scan_tuple, names_of};
-use crate::analysis::plans::below_material;
+use crate::analysis::plans::{below_material, exec_param};
 use crate::node::plan::{entries, reference};
+use crate::pg::conditions::is_true;
 use crate::pg::walk::{any_node, substitute};
-use crate::pg::{List, Pg, Slot, Tree};
+use crate::pg::{List, Pg, Slot, Tree, sys};
 
 /// What a filter compares with.
 #[derive(Clone, Copy)]
@@ -19,6 +20,17 @@ pub enum Inner<'a> {
     Subquery(Pg<'a, SubPlan>, List<'a, Node>),
     /// It reads no column.
     Array(Pg<'a, Node>),
+}
+
+/// What a join does for a scan's qual.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// It stands for the whole qual, and hashes what that compares with.
+    Filter,
+    /// The same, but it hashes the scan's rows.
+    HashedFilter,
+    /// It hashes the scan's rows, and its mark stands for the SubPlan in the qual.
+    HashedMark,
 }
 
 /// Gives a Hash Join's outer scan a copy of a Join Filter, if that reads only its plain columns and the join drops the
@@ -44,7 +56,7 @@ impl<'a> Editor<'a> {
     pub fn join_filter(
         &mut self,
         (name, spec): (&CStr, &impl Serialize),
-        (place, position): (Slot<'a>, usize),
+        (place, position, role): (Slot<'a>, usize, Role),
         outer_keys: List<'a, Node>,
         inner: Inner<'a>,
     ) {
@@ -54,7 +66,8 @@ impl<'a> Editor<'a> {
         // SAFETY: the scan tuple is the scan's new outputs, and then those of the other child.
         unsafe {
             let (target_list, outer_keys) = (lifted.lift(scan.targetlist()), lifted.lift(outer_keys));
-            let filter = lifted.lift(List::from_iter(quals.iter().skip(position + 1)));
+            let first_kept = position + usize::from(role != Role::HashedMark);
+            let mut filter = lifted.lift(List::from_iter(quals.iter().skip(first_kept)));
             let (child, inner_keys) = match inner {
                 Inner::Subquery(subplan, keys) => {
                     let (own_place, top) = self.plan_of(subplan);
@@ -67,8 +80,25 @@ impl<'a> Editor<'a> {
                     (child, child.targetlist().iter().map(|entry| reference(lifted.0.len(), entry.expr())).collect())
                 }
             };
-            let columns = lifted.columns().chain(names_of(child));
-            let node = self.node((name, spec), scan, &[scan, child], columns, &[inner_keys, outer_keys, List::NIL]);
+            let mut columns = Vec::from_iter(lifted.columns().chain(names_of(child)));
+            if let (Role::HashedMark, Inner::Subquery(subplan, _)) = (role, inner) {
+                // EXPLAIN calls the mark by the comparison.
+                let name_of = |node| {
+                    let index = subplan.paramIds().iter().position(|&id| Some(id) == exec_param(node))?;
+                    Some(columns[lifted.0.len() + index].deep_copy())
+                };
+                let name = substitute(subplan.testexpr(), name_of).expect("a comparison");
+                let is_called =
+                    |node: Pg<Node>| node.cast::<SubPlan>().is_some_and(|it| it.plan_id() == subplan.plan_id());
+                filter = List::of(substitute(filter, |node| {
+                    is_called(node).then(|| is_true(reference(columns.len(), name)))
+                }));
+                let outputs = child.targetlist().iter().map(|entry| entry.expr());
+                set!(child, targetlist: entries(outputs.chain([sys::makeBoolConst(true, false)])).raw());
+                columns.push(name);
+            }
+            let [build, probe] = if role == Role::Filter { [inner_keys, outer_keys] } else { [outer_keys, inner_keys] };
+            let node = self.node((name, spec), scan, &[scan, child], columns.into_iter(), &[build, probe, List::NIL]);
             set!(**node, targetlist: target_list.raw(), qual: filter.raw(), initPlan: List::from_iter(init_plans).raw());
             set!(scan, targetlist: entries(lifted.columns()).raw(), qual: List::from_iter(quals.iter().take(position)).raw());
             place.set(node);

@@ -12,6 +12,7 @@ mod either;
 mod execution;
 mod extreme;
 mod hashing;
+pub mod indexes;
 pub mod joins;
 pub mod key_scan;
 pub mod loops;

@@ -43,8 +43,11 @@ impl<'a> TableScan<'a> {
         };
         let outputs: List<Node> = plan.targetlist().iter().map(|entry| entry.expr()).collect();
         let quals = own_quals.iter().chain(plan.qual().iter()).collect();
-        // SAFETY: each column of an index is replaced by what it holds.
-        let [outputs, quals] = [outputs, quals].map(|exprs| List::of(unsafe { substitute(exprs, index_column) }));
+        let [outputs, quals] = [outputs, quals].map(|exprs: List<Node>| match plan.is::<IndexOnlyScan>() {
+            // SAFETY: each column of an index is replaced by what it holds.
+            true => List::of(unsafe { substitute(exprs, index_column) }),
+            false => exprs.deep_copy(),
+        });
         let (scan, searched) = (plan.as_scan()?, own_quals.len());
         Some(Self { scan, table: statement.rtable().numbered(scan.scanrelid())?, outputs, quals, searched, indexes })
     }

@@ -53,6 +53,17 @@ pub fn case<'a>(test: Pg<'a, Node>, result: Pg<'a, Node>, otherwise: Pg<'a, Node
     }
 }
 
+/// `CASE WHEN test THEN value END`, of the value's type.
+pub fn null_unless<'a>(test: Pg<'a, Node>, value: Pg<'a, Node>) -> Pg<'a, Node> {
+    let (kind, collation) = (value.result_type(), sys::exprCollation(value));
+    // SAFETY: both branches have this type.
+    unsafe {
+        let case = case(test, value, sys::makeNullConst(kind, -1, collation).node());
+        set!(case.to::<CaseExpr>(), casetype: kind, casecollid: collation);
+        case
+    }
+}
+
 /// # Safety
 /// If it is evaluated, the arguments must have the operator's types.
 pub unsafe fn comparison<'a>(operator: Oid, collation: Oid, arguments: [Pg<'a, Node>; 2]) -> Pg<'a, Node> {

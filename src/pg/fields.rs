@@ -64,7 +64,7 @@ nodes! {
     ProjectSet = T_ProjectSet: Plan, Gather = T_Gather: Plan, GatherMerge = T_GatherMerge: Plan,
     ValuesScan = T_ValuesScan: Scan, Limit = T_Limit: Plan, Join: Plan, HashJoin = T_HashJoin: Join,
     MergeJoin = T_MergeJoin: Join, NestLoop = T_NestLoop: Join, NestLoopParam = T_NestLoopParam,
-    RecursiveUnion = T_RecursiveUnion: Plan, SeqScan = T_SeqScan: Scan, PlannedStmt,
+    RecursiveUnion = T_RecursiveUnion: Plan, SeqScan = T_SeqScan: Scan, PlannedStmt, PlanInvalItem = T_PlanInvalItem,
 
     PlanState, AppendState = T_AppendState: PlanState, ScanState: PlanState,
     CustomScanState = T_CustomScanState: ScanState, SeqScanState = T_SeqScanState: ScanState,
@@ -356,12 +356,6 @@ impl<'a> Pg<'a, PlannerInfo> {
 impl<'a> Pg<'a, PlannedStmt> {
     pub fn top_slot(self) -> Slot<'a> {
         slot!(self, planTree)
-    }
-
-    /// A cache then plans the statement again once the oldest running transaction is another.
-    pub fn make_transient(self) {
-        // SAFETY: any value is harmless.
-        unsafe { set!(self, transientPlan: true) }
     }
 }
 

@@ -14,6 +14,7 @@ mod fields;
 pub mod globals;
 pub mod indexes;
 mod list;
+pub mod plan_cache;
 mod relids;
 mod scoped;
 pub mod settings;

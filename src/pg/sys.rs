@@ -277,6 +277,8 @@ guarded! {
     fn MarkGUCPrefixReserved(className: *const c_char);
     fn MemoryContextDelete(context: MemoryContext);
     fn MemoryContextRegisterResetCallback(context: MemoryContext, cb: *mut MemoryContextCallback);
+    fn RegisterXactCallback(callback: XactCallback, argument: *mut c_void);
+    fn CallSyscacheCallbacks(cache: c_int, hash: u32);
     fn on_dsm_detach(seg: *mut dsm_segment, function: on_dsm_detach_callback, arg: Datum);
     fn OpenTemporaryFile(interXact: bool) -> File;
     fn palloc0(size: Size) -> *mut c_void;

@@ -5,18 +5,20 @@
 
 use std::ffi::c_void;
 
-use pgrx::pg_sys::{Node, NodeTag, Oid, TargetEntry};
+use pgrx::pg_sys::{BoolExpr, FromExpr, Node, NodeTag, Oid, OpExpr, TargetEntry};
+use smallvec::SmallVec;
 
 use super::error::{check_interrupts, entry};
 use super::{List, Pg, Tree, compat, sys};
 
 /// The nodes that a search has yet to visit.
-pub struct Walk<'a>(Vec<Pg<'a, Node>>);
+#[derive(Default)]
+pub struct Walk<'a>(SmallVec<[Pg<'a, Node>; 16]>);
 
 impl<'a> Walk<'a> {
     /// Visits this tree next, if there is one.
     pub fn visit(&mut self, tree: impl Tree<'a>) {
-        self.0.extend(tree.tree());
+        tree.tree().into_iter().for_each(|node| self.0.push(node));
     }
 
     /// Visits the direct children of an expression or a query next, from left to right.
@@ -26,7 +28,13 @@ impl<'a> Walk<'a> {
         match node.tag() {
             // These are most nodes, and a call into the server and back costs more than visiting them.
             T_Var | T_Const | T_Param | T_RangeTblRef => return,
-            T_List => self.0.extend(List::of(node).entries().flatten()),
+            T_List => List::of(node).entries().for_each(|entry| self.visit(entry)),
+            T_OpExpr => node.to::<OpExpr>().args().iter().for_each(|argument| self.visit(argument)),
+            T_BoolExpr => node.to::<BoolExpr>().args().iter().for_each(|argument| self.visit(argument)),
+            T_FromExpr => {
+                self.visit(node.to::<FromExpr>().fromlist());
+                self.visit(node.to::<FromExpr>().quals());
+            }
             T_TargetEntry => self.visit(slot!(node.to::<TargetEntry>(), expr).get()),
             // SAFETY: the callback gets the context that it expects.
             _ => unsafe { compat::walk_children(node, note_child, std::ptr::from_mut(self).cast()) },
@@ -39,13 +47,13 @@ impl<'a> Walk<'a> {
 /// Only the server's walkers may call it, with a `Walk` as the context.
 unsafe extern "C-unwind" fn note_child(child: *mut Node, walk: *mut c_void) -> bool {
     // SAFETY: the child is part of the tree that is being walked.
-    unsafe { entry(|| (*walk.cast::<Walk>()).visit(Pg::maybe(child))) };
+    unsafe { Pg::maybe(child).into_iter().for_each(|child| entry(|| (*walk.cast::<Walk>()).visit(child))) };
     false
 }
 
 /// Calls `step` for the top of the tree, and for each node that it asks to visit, until it returns true.
 pub fn search<'a>(tree: impl Tree<'a>, mut step: impl FnMut(Pg<'a, Node>, &mut Walk<'a>) -> bool) -> bool {
-    let (mut next, mut walk) = (tree.tree(), Walk(Vec::new()));
+    let (mut next, mut walk) = (tree.tree(), Walk::default());
     while let Some(node) = next {
         check_interrupts();
         if step(node, &mut walk) {
@@ -76,7 +84,7 @@ pub fn each_node<'a>(tree: impl Tree<'a>, mut visit: impl FnMut(Pg<'a, Node>)) {
 
 /// Whether some node of the tree has more than this many above it.
 pub fn is_deeper_than<'a>(tree: impl Tree<'a>, depth: usize) -> bool {
-    let mut level = Walk(Vec::from_iter(tree.tree()));
+    let mut level = Walk(SmallVec::from_iter(tree.tree()));
     (0..=depth).all(|_| {
         check_interrupts();
         std::mem::take(&mut level.0).into_iter().for_each(|node| level.descend(node));
@@ -94,8 +102,20 @@ pub fn calls(node: Pg<Node>, mut test: &dyn Fn(Oid) -> bool) -> bool {
     }
     use NodeTag::*;
     // These are most nodes, and not worth a call into the server.
-    let is_plain =
-        matches!(node.tag(), T_Var | T_Const | T_Param | T_List | T_TargetEntry | T_RangeTblRef | T_FromExpr);
+    let is_plain = matches!(
+        node.tag(),
+        T_Var
+            | T_Const
+            | T_Param
+            | T_List
+            | T_TargetEntry
+            | T_RangeTblRef
+            | T_FromExpr
+            | T_BoolExpr
+            | T_SubLink
+            | T_JoinExpr
+            | T_Query
+    );
     // SAFETY: the test outlives the call.
     !is_plain && unsafe { sys::check_functions_in_node(node.raw(), Some(check), (&raw mut test).cast()) }
 }
@@ -113,7 +133,8 @@ pub unsafe fn substitute<'a>(
         /// The copies of the node's children are in `done` from this index on.
         Assemble(Pg<'a, Node>, usize),
     }
-    let (mut pending, mut done) = (Vec::from_iter(tree.tree().map(Step::Enter)), Vec::new());
+    let mut pending = SmallVec::<[_; 16]>::from_iter(tree.tree().map(Step::Enter));
+    let mut done = SmallVec::<[_; 16]>::new();
     while let Some(step) = pending.pop() {
         check_interrupts();
         match step {
@@ -122,11 +143,15 @@ pub unsafe fn substitute<'a>(
                 None => {
                     pending.push(Step::Assemble(node, done.len()));
                     let first = pending.len();
-                    copy_node(node, &mut |child| {
+                    let copy = copy_node(node, &mut |child| {
                         pending.push(Step::Enter(child));
                         child
                     });
                     pending[first..].reverse();
+                    if pending.len() == first {
+                        pending.pop();
+                        done.push(copy);
+                    }
                 }
             },
             Step::Assemble(node, first) => {

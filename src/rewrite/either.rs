@@ -8,11 +8,11 @@
 //! Some row passes the OR just if some row passes one of its arms. Without NOT, the parts are joined by OR.
 //! Each has a key, and so can be hashed.
 
-use pgrx::pg_sys::{BoolExpr, BoolExprType, Node, SubLink, SubLinkType};
+use pgrx::pg_sys::{BoolExprType, Node, SubLink, SubLinkType};
 
 use super::sublink::{is_plain_select, refers_to_level};
 use crate::expr::equality::Equality;
-use crate::expr::spellings::{Compared, arms, conjuncts};
+use crate::expr::spellings::{Compared, arguments, arms, conjuncts};
 use crate::pg::conditions::{all_of, any_of};
 use crate::pg::{Pg, sys};
 
@@ -34,8 +34,8 @@ fn is_key(condition: Pg<Node>) -> bool {
 
 impl<'a> Either<'a> {
     pub fn recognise(node: Pg<'a, Node>) -> Option<Self> {
-        let negated = node.cast::<BoolExpr>().filter(|not| not.boolop() == BoolExprType::NOT_EXPR);
-        let link = negated.and_then(|not| not.args().first()).unwrap_or(node).cast::<SubLink>()?;
+        let negated = arguments(node, BoolExprType::NOT_EXPR).first();
+        let link = negated.unwrap_or(node).cast::<SubLink>()?;
         (link.subLinkType() == SubLinkType::EXISTS_SUBLINK).then_some(())?;
         let mut rest = conjuncts(link.subquery().from().quals());
         let has_keys = |arms: &Vec<Pg<Node>>| arms.iter().all(|&arm| conjuncts(Some(arm)).into_iter().any(is_key));

@@ -50,7 +50,7 @@ pub struct Rewritten<'a> {
     pub query: Pg<'a, Query>,
     /// Those of its new joins.
     pub markers: Vec<Marker>,
-    /// It is right only under READ COMMITTED.
+    /// It is right only under READ COMMITTED, so it must not outlast the transaction.
     pub needs_fresh_snapshot: bool,
 }
 
@@ -175,7 +175,7 @@ impl<'a> Rewriter<'a> {
 
     /// Whether the test holds for a tree, or for any WITH query if the tree may read one.
     pub fn holds_with_ctes(&self, tree: Option<Pg<'a, Node>>, test: fn(Option<Pg<'a, Node>>) -> bool) -> bool {
-        test(tree) || (reads_cte(tree) && self.ctes.iter().any(|&ctes| test(Some(ctes))))
+        test(tree) || (!self.ctes.is_empty() && reads_cte(tree) && self.ctes.iter().any(|&ctes| test(Some(ctes))))
     }
 
     fn visit_parts(&mut self, query: Pg<'a, Query>, parent_is_rechecked: bool, usage: Usage) {

@@ -158,13 +158,17 @@ fn distinct_is_dropped_only_for_a_key_of_each_table() {
 #[test]
 fn distinct_stays_where_a_snapshot_can_hold_a_key_twice() {
     let (server, mut session) = start();
-    let query = "SELECT count(*) FROM (SELECT DISTINCT id FROM p) s";
-    session.run(&format!("SET winnow.mode = force; PREPARE kept AS {query}; EXECUTE kept"));
-    server.connect().run("UPDATE c SET j = j WHERE id = 1");
-    session.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT");
-    server.connect().run("DELETE FROM p WHERE id = 1");
-    session.run("INSERT INTO p VALUES (1)");
-    assert_eq!([session.value(query), session.value("EXECUTE kept")], ["1500"; 2]);
+    let (query, mut oldest) = ("SELECT count(*) FROM (SELECT DISTINCT id FROM p) s", server.connect());
+    // While it runs, all snapshots have the same xmin.
+    oldest.run("BEGIN; SELECT pg_current_xact_id()");
+    session.run(&format!("SET winnow.mode = force; PREPARE kept AS {query}"));
+    for (id, end) in [(1, "COMMIT"), (2, "ROLLBACK")] {
+        session.run("BEGIN; EXECUTE kept").run(end).run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT");
+        server.connect().run(&format!("DELETE FROM p WHERE id = {id}"));
+        session.run(&format!("INSERT INTO p VALUES ({id})"));
+        assert_eq!([session.value(query), session.value("EXECUTE kept")], ["1500"; 2]);
+        session.run("COMMIT; DISCARD PLANS");
+    }
 }
 
 /// Those of all nodes with this name.

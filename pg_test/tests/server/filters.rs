@@ -45,3 +45,38 @@ fn a_policy_hides_its_rows_from_the_conditions_after_it() {
         assert_eq!(session.explain("force", "COSTS", query).names(), ["WinnowLookup"], "{query}");
     }
 }
+
+#[test]
+fn a_small_tables_test_is_joined_in_reverse() {
+    let (_server, mut session) = with_tables();
+    session.run("SET winnow.semi_direction = reverse").in_every_setting(|session, is_parallel, _| {
+        for (node, condition) in [
+            ("WinnowNotIn", "k NOT IN (SELECT k FROM b WHERE k > 9)"),
+            ("WinnowNotIn", "j > 1 AND t <> ALL (SELECT t FROM b WHERE j = 3 AND t > '') AND id > 5"),
+            ("WinnowNotIn", "k NOT IN (SELECT k FROM b)"),
+            ("WinnowNotIn", "k NOT IN (SELECT k FROM b WHERE id < 0)"),
+            ("WinnowMark", "j = 1 OR n IN (SELECT n FROM b WHERE j > 5)"),
+            ("WinnowMark", "id > 7 AND (j = 1 OR (k > 9 AND t IN (SELECT t FROM b WHERE j > 5)) OR j = 2) AND j < 9"),
+            ("WinnowMark", "(j > 4) IN (SELECT j > 99 FROM b) OR k IS NULL"),
+        ] {
+            let plan = session.check(node, &format!("SELECT id, t, ctid FROM a WHERE {condition}"));
+            assert!(is_parallel || plan.count(node, "Hashed Input") == 1, "{condition}");
+        }
+    });
+}
+
+#[test]
+fn a_small_table_reads_a_large_one_only_until_its_rows_that_ask_have_matched() {
+    let (_server, mut session) = with_tables();
+    session.run(
+        "CREATE TABLE few AS SELECT i AS id FROM generate_series(-2, 9) i; CREATE TABLE many AS SELECT generate_series(1, 90000) AS id;
+         ANALYZE few, many; SET work_mem = '64kB'",
+    );
+    for (node, condition, rows) in
+        [("WinnowMark", "id < 1 OR id IN (TABLE many)", 12), ("WinnowNotIn", "id > 0 AND id NOT IN (TABLE many)", 0)]
+    {
+        let plan = session.explain("auto", "ANALYZE", &format!("SELECT id FROM few WHERE {condition}"));
+        assert_eq!(plan.count(node, "Actual Rows"), rows);
+        assert!(plan.count(node, "Probe Rows") < 100, "{condition}");
+    }
+}

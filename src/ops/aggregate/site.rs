@@ -6,10 +6,11 @@
 use std::ffi::CStr;
 
 use pgrx::pg_sys::JoinType::{JOIN_ANTI, JOIN_SEMI};
-use pgrx::pg_sys::{Node, NodeTag, Path, PathTarget, PlannerInfo, RelOptInfo, SortGroupClause};
+use pgrx::pg_sys::{Node, NodeTag, Path, PathTarget, PlannerInfo, Query, RelOptInfo, SortGroupClause};
 
 use crate::analysis::effects::has_side_effects;
 use crate::analysis::estimates::distinct_values;
+use crate::analysis::failure::constant;
 use crate::analysis::hazards::{self, Hazards, hides_field_names, row_bound_may_change};
 use crate::analysis::{Reason, journal, require, require_on, traps, tree};
 use crate::grouping::{Candidate, Key, Spec, is_worth_a_node};
@@ -133,7 +134,7 @@ impl<'a> Site<'a> {
         Ok(candidate.offer(child, |path| path, offers))
     }
 
-    /// Whether the sizes of its tables show that, whatever a subquery costs. A test of a subquery adds no rows.
+    /// Whether the sizes of its tables and the LIMITs of its subqueries show that, whatever a subquery costs. A test of a subquery adds no rows.
     fn has_surely_few_rows(self) -> bool {
         const MAX_ROWS: f64 = 256.0;
         let is_tested = |table: &Pg<RelOptInfo>| {
@@ -145,9 +146,12 @@ impl<'a> Site<'a> {
             })
         };
         let tables = self.input.relids().members().into_iter().filter_map(|index| self.root.base_relation(index));
-        let sizes = tables
-            .filter(|table| !is_tested(table))
-            .map(|table| if table.pages() > 0 { table.tuples() } else { f64::INFINITY });
+        let size = |table: Pg<RelOptInfo>| match table.subroot() {
+            Some(level) => constant_limit(level.parse()).unwrap_or(f64::INFINITY),
+            None if table.pages() > 0 => table.tuples(),
+            None => f64::INFINITY,
+        };
+        let sizes = tables.filter(|table| !is_tested(table)).map(size);
         sizes.reduce(|a, b| a * b).is_some_and(|rows| rows <= MAX_ROWS)
     }
 
@@ -189,4 +193,9 @@ impl<'a> Site<'a> {
             path = <[_; 1]>::try_from(tree::children_of_path(path)).ok()?[0];
         }
     }
+}
+
+/// `FETCH FIRST ... WITH TIES` can give more rows, but seldom many.
+fn constant_limit(query: Pg<Query>) -> Option<f64> {
+    Some(constant(query.limitCount()?)?.constvalue().value() as i64 as f64)
 }

@@ -21,7 +21,7 @@ use crate::analysis::sites::{Call, Site, Sites};
 use crate::build_probe::{KeySpec, Spec};
 use crate::expr::equality::Equality;
 use crate::in_place::edit::Editor;
-use crate::in_place::joins::Inner;
+use crate::in_place::joins::{Inner, Role};
 use crate::pg::walk::any_node;
 use crate::pg::{Pg, globals, settings, sys};
 use crate::rewrite::equalities;
@@ -118,7 +118,7 @@ pub fn join<'a>(editor: &mut Editor<'a>, site: &Site<'a>, Filter { position, is_
             (Spec { partial: vec![false; 2], ..Spec::new(kind, specs, 1) }, JoinSpec { marker: None, join_type: None });
         editor.join_filter(
             (name, &spec),
-            (site.place, position),
+            (site.place, position, Role::Filter),
             keys.iter().map(|&(_, outer)| outer).collect(),
             inner,
         );

@@ -3,11 +3,12 @@
 //! Each kind has a file with its NULL table and the cases that it declines: [`not_in`], [`semi`], [`mark`] and
 //! [`plain`]. All leave to stock volatile functions, row locks below the join, and LATERAL references.
 //! [`site`] offers paths for them, and for an inner join on [`either`] of several keys.
-//! In the finished plan, [`filters`], [`hash_joins`] and [`loops`] add more.
+//! In the finished plan, [`filters`], [`few_rows`], [`hash_joins`] and [`loops`] add more.
 
 mod clauses;
 mod either;
 mod estimate;
+mod few_rows;
 mod filters;
 mod hash_joins;
 mod loops;
@@ -34,6 +35,7 @@ use crate::node::plan::{NewPlan, spec_of};
 use crate::node::{Execution, Operator, Started};
 use crate::pg::{PathSite, Pg};
 use crate::rewrite::marker;
+pub use few_rows::is_all_of as only_tests_few_rows;
 use shape::{JoinType, Proposal, Shape};
 
 pub struct Join;
@@ -87,14 +89,18 @@ impl Operator for Join {
 
     fn edit_plan(&self, sites: &mut Sites) {
         let filters = filters::find(sites);
+        let mut tests = Vec::from_iter(sites.subplans().filter_map(|(_, calls)| few_rows::find(sites, calls)));
         let is_wanted = |site| hash_joins::is_wanted(site) || loops::is_wanted(sites, site);
-        if filters.iter().all(Option::is_none) && !sites.nodes.iter().any(is_wanted) {
+        if filters.iter().all(Option::is_none) && tests.is_empty() && !sites.nodes.iter().any(is_wanted) {
             return;
         }
         let mut editor = Editor::new(sites.statement);
         // A node's inputs come after it, and must be served before they move.
-        for (site, filter) in sites.nodes.iter().zip(filters).rev() {
-            filter.into_iter().for_each(|filter| filters::join(&mut editor, site, filter));
+        for (index, (site, filter)) in sites.nodes.iter().zip(filters).enumerate().rev() {
+            match tests.iter().position(|test| test.site() == index) {
+                Some(test) => few_rows::join(&mut editor, site, tests.swap_remove(test)),
+                None => filter.into_iter().for_each(|filter| filters::join(&mut editor, site, filter)),
+            }
             hash_joins::replace(&mut editor, sites, site);
             loops::adapt(&mut editor, sites, site);
         }

@@ -28,10 +28,8 @@ pub fn serve<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>) ->
     let quals = join.joinqual().iter().enumerate();
     let keys = quals.filter_map(|(index, qual)| key_of(qual, &[]).filter(|key| index == 0 || is_harmless(key, qual)));
     let keys: Vec<KeyExprs> = keys.collect();
-    let is_plain = keys.iter().all(|key| [key.stored, key.wanted].map(conduct) == [Conduct::Infallible; 2]);
-    let keys = with_arms(keys, join.joinqual().iter().filter(|_| is_plain), |part| {
-        key_of(part, &[]).filter(|key| is_harmless(key, part))
-    });
+    let keys =
+        with_arms(keys, join.joinqual().iter(), conduct, |part| key_of(part, &[]).filter(|key| is_harmless(key, part)));
     let below = (!keys.is_empty()).then(|| conduct_of(statement, inner))?;
     let is_stored = inner != below_material(inner) || inner.is::<pg_sys::CteScan>();
     let is_possible = below <= if is_stored { Conduct::Unknown } else { Conduct::Fallible }

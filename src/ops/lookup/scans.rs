@@ -44,8 +44,7 @@ pub fn serve<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>) {
     });
     let keys: Vec<KeyExprs> = keys.collect();
     let key_can_fail = keys.first().is_some_and(|key| conduct(key.stored) != Conduct::Infallible);
-    let is_plain = keys.iter().all(|key| [key.stored, key.wanted].map(conduct) == [Conduct::Infallible; 2]);
-    let keys = with_arms(keys, quals.iter().copied().skip(kept).filter(|_| is_plain), |part| {
+    let keys = with_arms(keys, quals.iter().copied().skip(kept), conduct, |part| {
         key_of(part, &site.loop_params).filter(|key| is_harmless(key, part))
     });
     let source = match scan.tag() {

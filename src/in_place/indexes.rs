@@ -2,11 +2,11 @@
 
 use pgrx::pg_sys::{self, Agg, Node, NodeTag, Plan, PlannedStmt, SubPlan, Unique, Var};
 
+use super::probe_plans::{Probe, TableScan};
 use crate::analysis::plans::{Conduct, conduct_of, hides_rows, subplans_in};
 use crate::analysis::tree;
 use crate::expr::equality::Equality;
 use crate::grouping;
-use crate::in_place::probe_plans::{Probe, TableScan};
 use crate::node::plan::spec_of;
 use crate::pg::indexes::whole_btrees;
 use crate::pg::{Pg, globals, sys};
