@@ -36,9 +36,18 @@ pub struct Facts {
 
 /// A quick test, which is false for most statements that have nothing to rewrite.
 pub fn may_apply(statement: Pg<Query>) -> bool {
+    any_level(statement, |query| has_subqueries(query) || disguises::may_apply(query))
+}
+
+fn has_subqueries(query: Pg<Query>) -> bool {
+    query.hasSubLinks() || !query.cteList().is_empty()
+}
+
+/// Of the statement, and the subqueries in FROM below it.
+fn any_level(statement: Pg<Query>, test: impl Fn(Pg<Query>) -> bool) -> bool {
     let mut pending = vec![statement];
     while let Some(query) = pending.pop() {
-        if query.hasSubLinks() || !query.cteList().is_empty() || disguises::may_apply(query) {
+        if test(query) {
             return true;
         }
         pending.extend(query.rtable().iter().filter_map(|table| table.subquery()));
@@ -56,6 +65,7 @@ pub struct Rewritten<'a> {
 
 /// `None` if there is nothing to rewrite.
 pub fn apply(original: Pg<Query>, facts: Facts) -> Option<Rewritten> {
+    (facts.is_costly_to_run || journal::is_kept() || any_level(original, has_subqueries)).then_some(())?;
     let is_fragile = can_fail_before_output(original, &[]);
     let mut rewriter = Rewriter {
         facts,

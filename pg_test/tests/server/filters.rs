@@ -72,11 +72,22 @@ fn a_small_table_reads_a_large_one_only_until_its_rows_that_ask_have_matched() {
         "CREATE TABLE few AS SELECT i AS id FROM generate_series(-2, 9) i; CREATE TABLE many AS SELECT generate_series(1, 90000) AS id;
          ANALYZE few, many; SET work_mem = '64kB'",
     );
-    for (node, condition, rows) in
-        [("WinnowMark", "id < 1 OR id IN (TABLE many)", 12), ("WinnowNotIn", "id > 0 AND id NOT IN (TABLE many)", 0)]
-    {
-        let plan = session.explain("auto", "ANALYZE", &format!("SELECT id FROM few WHERE {condition}"));
-        assert_eq!(plan.count(node, "Actual Rows"), rows);
+    for (node, condition, rows) in [
+        ("WinnowMark", "id < 1 OR id IN (TABLE many)", 12),
+        ("WinnowMark", "id < 1 OR id IN (TABLE many) LIMIT 12", 12),
+        ("WinnowNotIn", "id > 0 AND id NOT IN (TABLE many)", 0),
+    ] {
+        let query = format!("SELECT id FROM few WHERE {condition}");
+        let plan = session.explain("auto", "ANALYZE", &query);
+        assert_eq!(session.rows(&query).len(), rows);
         assert!(plan.count(node, "Probe Rows") < 100, "{condition}");
+    }
+    for (query, rows) in [
+        ("SELECT 2147483640 + id FROM few WHERE id = 0 OR id IN (TABLE many) LIMIT 5", 5),
+        ("SELECT id FROM few WHERE id = 0 OR id IN (TABLE many) LIMIT 9", 9),
+        ("SELECT id FROM few WHERE current_setting('work_mem') = '64kB' OR id IN (TABLE many)", 12),
+    ] {
+        assert_eq!(session.explain("auto", "COSTS", query).names(), ["WinnowLookup"], "{query}");
+        assert_eq!(session.rows(query).len(), rows);
     }
 }

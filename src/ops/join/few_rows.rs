@@ -8,17 +8,20 @@
 //! The rows of `t` are hashed, and `s` is read until all have matched. If the matches come early, stock's loops are over
 //! in less time than a second planning takes. NOT IN as a filter is served in the same way.
 
-use pgrx::pg_sys::{BoolExpr, BoolExprType, Node, NodeTag, SubLinkType, Var};
+use pgrx::pg_sys::{BoolExpr, BoolExprType, Limit, Node, NodeTag, SubLinkType, Var};
 use winnow_engine::join::{Kind, NullRule};
 
+use super::loops::is_costly;
 use super::{JoinSpec, mark, not_in};
+use crate::analysis::failure::{can_fail, can_fail_outside, constant};
 use crate::analysis::journal::{self, Joined};
 use crate::analysis::plans::{
     Conduct, below_material, conduct_of, conduct_of_expr, exec_param, has_rechecks, params_in, reads_record,
 };
 use crate::analysis::sites::{Call, Site, Sites, Stop};
-use crate::analysis::{Reason, traps};
+use crate::analysis::{Reason, require};
 use crate::build_probe::{KeySpec, Spec};
+use crate::expr::datum::Type;
 use crate::expr::equality::Equality;
 use crate::in_place::edit::Editor;
 use crate::in_place::indexes;
@@ -68,7 +71,7 @@ pub fn find<'a>(sites: &Sites<'a>, calls: &[Call<'a>]) -> Option<Test<'a>> {
     consider(sites, calls)?.ok()
 }
 
-/// The error is for one that a lookup serves by an index.
+/// The error is for one that a lookup serves better than any join.
 fn consider<'a>(sites: &Sites<'a>, calls: &[Call<'a>]) -> Option<Result<Test<'a>, Reason>> {
     let (&[call @ Call { subplan, .. }], statement) = (calls, sites.statement) else { return None };
     let (site, top) = (&sites.nodes[call.site], statement.subplans().numbered(subplan.plan_id())?);
@@ -79,10 +82,10 @@ fn consider<'a>(sites: &Sites<'a>, calls: &[Call<'a>]) -> Option<Result<Test<'a>
     let is_plain = matches!(below_material(top).tag(), NodeTag::T_SeqScan | NodeTag::T_IndexOnlyScan)
         && top.extParam().is_empty()
         && site.plan.tag() == NodeTag::T_SeqScan
-        && site.demand.is_whole
+        && site.demand.stop != Stop::IfEmpty
         && !site.demand.is_rerun;
     (is_wanted && is_plain).then_some(())?;
-    let (position, mut conditions) = match call.filter {
+    let (position, conditions) = match call.filter {
         Some((position, _)) if call.is_not_in() => {
             Some((position, Vec::new())).filter(|_| settings::ENABLE_NOT_IN.get())
         }
@@ -99,16 +102,29 @@ fn consider<'a>(sites: &Sites<'a>, calls: &[Call<'a>]) -> Option<Result<Test<'a>
     };
     let sides @ [outer, inner] = test.args().exactly()?;
     let equality = Equality::of(test.opno(), sides.map(Pg::result_type), test.inputcollid())?;
-    let is_few = || TableScan::of(statement, site.plan).is_some_and(|scan| scan.size().rows <= MAX_ROWS);
-    let is_column = exec_param(inner.without_relabel()).is_some();
-    if is_column && settings::ENABLE_LOOKUP.get() && indexes::find(statement, subplan, equality).is_some() {
-        return (is_few() && !settings::is_forced()).then_some(Err(Reason::Indexed));
-    }
+    let rows = TableScan::of(statement, site.plan)?.size().rows;
+    (rows <= MAX_ROWS || settings::is_forced()).then_some(())?;
+
     let is_harmless = |expr| conduct_of_expr(statement, expr, &subplan.paramIds()) == Conduct::Infallible;
-    // The rows come in another order, and all of them are read, whatever the plan above wants.
+    let is_indexed = || {
+        exec_param(inner.without_relabel())
+            .and_then(|_| indexes::find(statement, subplan, (below_material(top), 0), equality))
+    };
+    // Stock tells strings of different lengths apart without decompressing them.
+    let is_bulky = || {
+        Type::of(inner.result_type()).len < 0
+            && TableScan::of(statement, below_material(top)).is_some_and(|scan| scan.may_have_large_values())
+    };
+    let suits_join = require(is_read_to_end(sites, site, call, rows), Reason::FirstRows)
+        .and_then(|()| require(!settings::ENABLE_LOOKUP.get() || is_indexed().is_none(), Reason::Indexed))
+        // They are evaluated twice.
+        .and_then(|()| require(conditions.iter().all(|&it| is_harmless(it) && !is_costly(it)), Reason::CouldFail))
+        .and_then(|()| require(settings::is_forced() || !is_bulky(), Reason::Small));
+    if let Err(reason) = suits_join {
+        return (settings::ENABLE_LOOKUP.get() && !settings::is_forced()).then_some(Err(reason));
+    }
     let is_possible = params_in(outer).is_empty()
         && !any_node(inner, Pg::is::<Var>)
-        && (settings::is_forced() || is_few())
         && !has_rechecks(statement)
         && !reads_record(site.plan)
         && sites.is_in_main_plan(site)
@@ -116,12 +132,23 @@ fn consider<'a>(sites: &Sites<'a>, calls: &[Call<'a>]) -> Option<Result<Test<'a>
         && conduct_of(statement, top) == Conduct::Infallible
         && is_harmless(test.node())
         && site.plan.qual().iter().take(position).all(is_harmless)
-        && conduct_of(statement, site.plan) < Conduct::Volatile
-        && (site.demand.stop == Stop::Never || !sites.upward(site).any(|above| traps::is_in_node(above.plan)));
+        && conduct_of(statement, site.plan) < Conduct::Volatile;
     // A row that does not ask must not keep the join reading.
-    conditions.retain(|&condition| is_harmless(condition));
     let outer = if conditions.is_empty() { outer } else { null_unless(all_of(conditions), outer) };
     is_possible.then_some(Ok(Test { call, position, equality, sides: [outer, inner] }))
+}
+
+/// Also under a LIMIT that is no less than the table's rows. The table may outgrow that, and the join's rows come in
+/// another order, so nothing in the scan may then be able to fail.
+fn is_read_to_end<'a>(sites: &Sites<'a>, site: &Site<'a>, call: Call<'a>, rows: f64) -> bool {
+    let takes_all = |parent: &Site| {
+        let count = parent.plan.cast::<Limit>().and_then(|limit| constant(limit.limitCount()?));
+        parent.demand.stop == Stop::Never && count.is_some_and(|count| count.constvalue().value() as i64 as f64 >= rows)
+    };
+    site.demand.stop == Stop::Never
+        || (site.parent.is_some_and(|parent| takes_all(&sites.nodes[parent]))
+            && !site.plan.qual().iter().any(|qual| can_fail_outside(qual, &[call.subplan.node()]))
+            && !can_fail(site.plan.targetlist()))
 }
 
 pub fn join<'a>(editor: &mut Editor<'a>, site: &Site<'a>, Test { call, position, equality, sides }: Test<'a>) {
@@ -137,7 +164,7 @@ pub fn join<'a>(editor: &mut Editor<'a>, site: &Site<'a>, Test { call, position,
     journal::note_joined(Joined::Subplan(call.subplan.plan_id()), name);
 }
 
-/// Whether the statement only tests a few rows, in this way or by an index, so that no other plan is called for.
+/// Whether the statement only tests a few rows, in this way or by a lookup, so that no other plan is called for.
 pub fn is_all_of(sites: &Sites) -> bool {
     let mut subplans = sites.subplans();
     let (Some((_, calls)), None) = (subplans.next(), subplans.next()) else { return false };

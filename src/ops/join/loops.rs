@@ -96,7 +96,7 @@ fn is_long(node: Pg<Node>) -> bool {
 }
 
 /// Whether a condition could take far longer than reading its row, as `body ILIKE '%a%'` can.
-fn is_costly(qual: Pg<Node>) -> bool {
+pub fn is_costly(qual: Pg<Node>) -> bool {
     let is_users = |function: Oid| function.to_u32() >= pg_sys::FirstNormalObjectId;
     sys::contain_leaked_vars(qual) && any_node(qual, |node| is_long(node) || calls(node, &is_users))
 }

@@ -2,7 +2,7 @@
 //!
 //! It is put into the finished plan, so it reaches any subquery, and leaves the rest of stock's plan as it is.
 //! [`scans`] serves a scan with a qual `key = parameter`, and [`sublinks`] the subquery of an IN, ANY or ALL.
-//! That asks one of the [`indexes`](in_place::indexes) first, if it can. [`results`] serves a scalar subquery, and [`loops`] a join.
+//! That asks one of the [`indexes`] first, if it can. [`results`] serves a scalar subquery, and [`loops`] a join.
 //! Keys may be joined by OR, as [`either`] shows. [`arrays`] needs no node.
 //!
 //! | For `x IN (SELECT y ...)`, the SubPlan is shown | `x` is a value | `x` is NULL |
@@ -15,6 +15,7 @@
 
 mod arrays;
 mod either;
+mod indexes;
 mod loops;
 mod results;
 mod scans;

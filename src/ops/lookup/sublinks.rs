@@ -2,7 +2,7 @@
 
 use pgrx::pg_sys::{self, Node, NodeTag, OpExpr, Plan, PlannedStmt, SubLinkType, SubPlan};
 
-use super::{NAME, is_tiny, read_ahead};
+use super::{NAME, indexes, is_tiny, read_ahead};
 use crate::analysis::failure::can_fail_even_in_planning as can_fail;
 use crate::analysis::plans::{
     Conduct, below_material, comparisons, conduct_of, conduct_of_expr, exec_param, has_rechecks, params_in,
@@ -13,7 +13,7 @@ use crate::expr::equality::Equality;
 use crate::expr::ordering;
 use crate::in_place::edit::{Comparison, Editor, pass_keys};
 use crate::in_place::probe_plans::{Probe, TableScan};
-use crate::in_place::{Key, Keys, PROBE_COST, indexes};
+use crate::in_place::{Key, Keys, PROBE_COST};
 use crate::pg::walk::any_node;
 use crate::pg::{Pg, compat, globals, settings, sys};
 
