@@ -1,11 +1,11 @@
 //! Hashing the keys of a lookup's rows, and the keys that it is asked for.
 
-use pgrx::pg_sys::{ExprContext, ExprState, Node, PlanState};
+use pgrx::pg_sys::{EState, ExprContext, ExprState, Node, PlanState};
 use smallvec::SmallVec;
 use winnow_engine::rows::{Batch, Column};
 
 use super::Key;
-use crate::analysis::plans::subplans_in;
+use crate::analysis::plans::{exec_param, subplans_in};
 use crate::expr::datum::Type;
 use crate::expr::equality::KeyEncoding;
 use crate::expr::projection::{Form, Projection};
@@ -75,7 +75,10 @@ pub struct Hasher<'e> {
     keys: Vec<(RowExpr<'e>, Option<Function<'e>>, Option<u64>)>,
     /// The same, if all are integers that can be computed on whole columns.
     on_columns: Option<Box<Projection<'e>>>,
+    /// The number and the type of the executor's parameter that is the only key, if that is an integer.
+    param: Option<(usize, Type)>,
     context: Pg<'e, ExprContext>,
+    estate: Pg<'e, EState>,
 }
 
 impl<'e> Hasher<'e> {
@@ -90,6 +93,8 @@ impl<'e> Hasher<'e> {
     ) -> Self {
         let is_integer = |key: &Key| matches!(key.equality.encoding(), KeyEncoding::Integer(_));
         let is_candidate = is_stored && keys.iter().all(is_integer) && subplans_in(exprs).is_empty();
+        let param = exprs.exactly().filter(|_| keys.iter().all(is_integer));
+        let param = param.and_then(|[expr]| Some((exec_param(expr)? as usize, Type::of(expr.result_type()))));
         let forms = || Vec::from_iter(exprs.iter().map(|expr| (expr, Form::Datums)));
         // SAFETY: the caller vouches for it, and the current memory context lasts as long as the node.
         let on_columns = is_candidate.then(|| unsafe { Projection::of_node(node.to(), &forms()) });
@@ -102,7 +107,7 @@ impl<'e> Hasher<'e> {
                 key.matches_null.then_some(MATCHED_NULL),
             )
         });
-        Self { keys: keys.collect(), on_columns, context }
+        Self { keys: keys.collect(), on_columns, param, context, estate: node.state() }
     }
 
     /// The first key, which must be an integer that is not NULL.
@@ -126,7 +131,12 @@ impl<'e> Hasher<'e> {
     /// If the keys read the scan tuple, the rows must hold live values of it. `visit` must own nothing.
     #[inline]
     pub unsafe fn each(&mut self, batch: &Batch, len: usize, mut visit: impl FnMut(u32)) {
-        let Self { keys, on_columns, context } = self;
+        let Self { keys, on_columns, param, context, estate } = self;
+        // SAFETY: the plan has this parameter.
+        let ready = param.and_then(|(id, kind)| Some((unsafe { estate.ready_param(true, id) }?, kind)));
+        if let Some(((value, false), kind)) = ready {
+            return (0..len).for_each(|_| visit(finish(Some(mix(0, kind.word(value))))));
+        }
         if let Some(projection) = on_columns {
             let positions =
                 SmallVec::<[usize; 4]>::from_iter(projection.inputs().iter().filter_map(|&var| scan_column(var)));

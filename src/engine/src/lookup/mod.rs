@@ -104,8 +104,9 @@ impl Table {
         self.place = Place::End;
         // SAFETY: the caller vouches for the batch.
         unsafe { self.layout.pack(batch, chosen, &mut self.staging) };
-        chosen.iter().for_each(|&row| self.segment.prefetch(spread(hashes[row as usize])));
         for (index, &row) in chosen.iter().enumerate() {
+            let ahead = chosen.get(index + segment::LOOKAHEAD);
+            ahead.into_iter().for_each(|&row| self.segment.prefetch(spread(hashes[row as usize])));
             let packed = self.staging.rows[index];
             // SAFETY: the row has just been packed, and spilling does not touch `staging`.
             let body = unsafe { self.layout.body(packed) };

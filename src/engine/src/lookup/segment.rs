@@ -4,17 +4,21 @@
 //! to the last of them, so that a row is appended and the first is found without a walk.
 
 use super::hash_in;
-use crate::rows::{Layout, Row, prefetch};
+use crate::rows::{Layout, Row, prefetch, select};
 use crate::runtime::{MemoryAccount, Reservation};
 
 const FIRST_SLOTS: usize = 64;
 const FIRST_WORDS: usize = 256;
+/// How far ahead slots and rows are prefetched.
+pub const LOOKAHEAD: usize = 16;
 
 #[derive(Default)]
 pub struct Segment {
     words: Vec<u64>,
     /// One more than the offset of a ring's last row, or zero. A hash's home is given by its high bits.
+    /// The bits above `offset_bits` are its low ones, so that most other rings are passed without reading a row.
     slots: Vec<u32>,
+    offset_bits: u32,
     rings: usize,
     reservation: Reservation,
 }
@@ -36,6 +40,15 @@ impl Segment {
         ((u64::from(hash) * self.slots.len() as u64) >> 32) as usize
     }
 
+    fn tag(&self, hash: u32) -> u32 {
+        (u64::from(hash) << self.offset_bits) as u32
+    }
+
+    /// The offset of the row that a slot leads to.
+    fn last(&self, slot: u32) -> Option<usize> {
+        (slot as usize & ((1 << self.offset_bits) - 1)).checked_sub(1)
+    }
+
     fn link(&self, offset: usize) -> usize {
         (self.words[offset] >> 32) as usize
     }
@@ -49,7 +62,11 @@ impl Segment {
     #[inline]
     fn slot_of(&self, hash: u32) -> usize {
         let mut index = self.home(hash);
-        while self.slots[index] != 0 && hash_in(self.words[self.slots[index] as usize - 1]) != hash {
+        let is_other = |slot: u32| {
+            self.last(slot)
+                .is_some_and(|last| slot ^ self.tag(hash) != last as u32 + 1 || hash_in(self.words[last]) != hash)
+        };
+        while is_other(self.slots[index]) {
             index = (index + 1) & (self.slots.len() - 1);
         }
         index
@@ -66,15 +83,16 @@ impl Segment {
         self.words.is_empty() || self.words.len() + 1 + body + self.needed_slots() / 2 <= limit
     }
 
-    /// `has_room` must hold.
+    /// `has_room` must hold, and the limit be that of the first row.
     #[inline]
     pub fn push(&mut self, account: &MemoryAccount, hash: u32, body: &[u64], limit: usize) {
         let offset = self.words.len();
         if offset + 1 + body.len() > self.words.capacity() || self.needed_slots() > self.slots.len() {
             self.grow(account, offset + 1 + body.len(), limit);
         }
-        let slot = self.slot_of(hash);
-        let first = match (std::mem::replace(&mut self.slots[slot], offset as u32 + 1) as usize).checked_sub(1) {
+        let (index, slot) = (self.slot_of(hash), self.tag(hash) | (offset as u32 + 1));
+        let before = std::mem::replace(&mut self.slots[index], slot);
+        let first = match self.last(before) {
             Some(last) => (std::mem::replace(&mut self.words[last], header(hash, offset)) >> 32) as usize,
             None => {
                 self.rings += 1;
@@ -82,19 +100,29 @@ impl Segment {
             }
         };
         self.words.push(header(hash, first));
-        self.words.extend_from_slice(body);
+        match *body {
+            [word] => self.words.push(word),
+            _ => self.words.extend_from_slice(body),
+        }
     }
 
     #[cold]
     fn grow(&mut self, account: &MemoryAccount, words: usize, limit: usize) {
+        if self.words.is_empty() {
+            self.offset_bits = limit.max(1).ilog2() + 1;
+        }
         if self.needed_slots() > self.slots.len() {
             let larger = vec![0; self.needed_slots()];
-            for last in std::mem::replace(&mut self.slots, larger).into_iter().filter(|&last| last != 0) {
-                let mut index = self.home(hash_in(self.words[last as usize - 1]));
+            let mut slots = std::mem::replace(&mut self.slots, larger);
+            select(&mut slots, |slot| slot != 0);
+            for (position, &slot) in slots.iter().enumerate() {
+                let row = |slot| &self.words[self.last(slot).expect("it is taken")];
+                slots.get(position + LOOKAHEAD).into_iter().for_each(|&ahead| prefetch(row(ahead)));
+                let mut index = self.home(hash_in(*row(slot)));
                 while self.slots[index] != 0 {
                     index = (index + 1) & (self.slots.len() - 1);
                 }
-                self.slots[index] = last;
+                self.slots[index] = slot;
             }
         }
         let max_words = limit.saturating_sub(self.slots.len() / 2);
@@ -115,7 +143,7 @@ impl Segment {
             _ if self.words.is_empty() => None,
             None => Some(Cursor(0, None)),
             Some(hash) => {
-                let last = (self.slots[self.slot_of(hash)] as usize).checked_sub(1)?;
+                let last = self.last(self.slots[self.slot_of(hash)])?;
                 Some(Cursor(self.link(last), Some(last)))
             }
         }
@@ -151,17 +179,18 @@ impl Segment {
     /// As for [`Segment::take`].
     pub unsafe fn drain_sorted(mut self, layout: &Layout, mut visit: impl FnMut(u32, &[u64])) {
         let mut lasts = std::mem::take(&mut self.slots);
-        lasts.retain(|&last| last != 0);
+        select(&mut lasts, |slot| slot != 0);
+        lasts.iter_mut().for_each(|slot| *slot = self.last(*slot).expect("it is taken") as u32 + 1);
         // The directory is in the order of the hashes but for collisions, so an insertion sort has little to do.
         let hash_at = |last: u32| hash_in(self.words[last as usize - 1]);
         for sorted in 1..lasts.len() {
-            lasts.get(sorted + 16).into_iter().for_each(|&ahead| prefetch(&self.words[ahead as usize - 1]));
+            lasts.get(sorted + LOOKAHEAD).into_iter().for_each(|&ahead| prefetch(&self.words[ahead as usize - 1]));
             let hash = hash_at(lasts[sorted]);
             let place = lasts[..sorted].iter().rposition(|&other| hash_at(other) < hash).map_or(0, |before| before + 1);
             lasts[place..=sorted].rotate_right(1);
         }
         for (index, &last) in lasts.iter().enumerate() {
-            lasts.get(index + 16).into_iter().for_each(|&ahead| prefetch(&self.words[ahead as usize - 1]));
+            lasts.get(index + LOOKAHEAD).into_iter().for_each(|&ahead| prefetch(&self.words[ahead as usize - 1]));
             let last = last as usize - 1;
             let ring =
                 std::iter::successors(Some(self.link(last)), |&offset| (offset != last).then(|| self.link(offset)));
