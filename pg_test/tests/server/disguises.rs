@@ -227,7 +227,7 @@ fn null_safe_keys_are_hashed_in_stocks_plan() {
 fn each_arm_of_an_or_gets_a_probe_and_a_pair_comes_once() {
     let (_server, mut session) = start();
     session.run("DELETE FROM p WHERE id > 500; SET winnow.semi_direction = forward").in_every_setting(
-        |session, _, _| {
+        |session, is_parallel, _| {
             for (arms, on) in [
                 (2, "(c.k = p.k OR c.p = p.id)"),
                 (2, "p.id IN (c.k, c.p)"),
@@ -242,11 +242,15 @@ fn each_arm_of_an_or_gets_a_probe_and_a_pair_comes_once() {
                     let names = session.check(node, &query).joins();
                     assert_eq!(names.len(), arms, "{query}: {names:?}");
                 }
+                // The view gets a Gather of its own, and then even stock's first row varies.
+                let first = format!("SELECT id, (SELECT t FROM barrier c WHERE {on} LIMIT 1) FROM p");
                 for query in [
                     format!("SELECT count(*), sum(p.id * c.id) FROM p LEFT JOIN c ON {on}"),
                     format!("SELECT id, ARRAY(SELECT id FROM c WHERE {on}) FROM p"),
-                    format!("SELECT id, (SELECT t FROM barrier c WHERE {on} LIMIT 1) FROM p"),
-                ] {
+                ]
+                .into_iter()
+                .chain((!is_parallel).then_some(first))
+                {
                     assert!(keys(&session.check("WinnowLookup", &query), "WinnowLookup").contains(" OR "), "{query}");
                 }
             }
