@@ -146,8 +146,8 @@ impl Reason {
                 "Stock reads sorted rows only as far as a LIMIT, a cursor or a function asks.",
             ),
             Reason::GroupedElsewhere => (
-                "an index, a foreign server or each partition answers it",
-                "That reads or fetches fewer rows than a hash table would.",
+                "an index, a foreign server, another extension or each partition answers it",
+                "That reads, fetches or decodes fewer rows than a hash table would.",
             ),
             Reason::GroupingSets => {
                 ("grouping sets", "Group by all the columns in a subquery, and apply ROLLUP or CUBE to its result.")

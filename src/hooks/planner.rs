@@ -17,12 +17,19 @@ struct Hooks {
     planner: pg_sys::planner_hook_type,
     relation: pg_sys::set_rel_pathlist_hook_type,
     join: pg_sys::set_join_pathlist_hook_type,
-    upper: pg_sys::create_upper_paths_hook_type,
+    /// One for each of [`UPPER_HOOKS`].
+    upper: [pg_sys::create_upper_paths_hook_type; UPPER_HOOKS.len()],
 }
+
+/// Each has its own place in the chain, and only the last to be installed offers paths.
+const UPPER_HOOKS: [pg_sys::create_upper_paths_hook_type; 4] =
+    [Some(plan_upper::<0>), Some(plan_upper::<1>), Some(plan_upper::<2>), Some(plan_upper::<3>)];
 
 thread_local! {
     /// The hooks of libraries that were loaded before us.
-    static EARLIER: Cell<Hooks> = const { Cell::new(Hooks { planner: None, relation: None, join: None, upper: None }) };
+    static EARLIER: Cell<Hooks> = const { Cell::new(Hooks { planner: None, relation: None, join: None, upper: [None; UPPER_HOOKS.len()] }) };
+    /// How many of [`UPPER_HOOKS`] are installed, and the address of the last.
+    static UPPER: Cell<(usize, Option<usize>)> = const { Cell::new((0, None)) };
 }
 
 pub fn install() {
@@ -33,9 +40,24 @@ pub fn install() {
             planner: replace(&raw mut pg_sys::planner_hook, Some(plan_statement)),
             relation: replace(&raw mut pg_sys::set_rel_pathlist_hook, Some(plan_relation)),
             join: replace(&raw mut pg_sys::set_join_pathlist_hook, Some(plan_join)),
-            upper: replace(&raw mut pg_sys::create_upper_paths_hook, Some(plan_upper)),
+            ..EARLIER.get()
         }
     });
+}
+
+/// Our groupings must meet every other path. TimescaleDB, which loads its hooks at a connection's first statement,
+/// derives its skip scans and vectorised aggregates from paths of stock's that ours would have displaced.
+fn offer_upper_paths_last() {
+    let (address, (count, last)) = (|hook: pg_sys::create_upper_paths_hook_type| hook.map(|it| it as usize), UPPER.get());
+    // SAFETY: backends have one thread, and the new hook calls the one that it replaces.
+    unsafe {
+        if let Some(&next) = UPPER_HOOKS.get(count).filter(|_| count == 0 || address(pg_sys::create_upper_paths_hook) != last) {
+            let mut earlier = EARLIER.get();
+            earlier.upper[count] = std::ptr::replace(&raw mut pg_sys::create_upper_paths_hook, next);
+            EARLIER.set(earlier);
+            UPPER.set((count + 1, address(next)));
+        }
+    }
 }
 
 /// # Safety
@@ -48,6 +70,7 @@ unsafe extern "C-unwind" fn plan_statement(
 ) -> *mut PlannedStmt {
     // SAFETY: the planner gets the arguments that we got, or a copy of the query.
     unsafe {
+        offer_upper_paths_last();
         let earlier = EARLIER.get().planner;
         let plan = |query: *mut Query| {
             guard(|guard| match earlier {
@@ -121,7 +144,7 @@ unsafe extern "C-unwind" fn plan_join(
 
 /// # Safety
 /// Only the server or a later hook may call it, as `create_upper_paths_hook`.
-unsafe extern "C-unwind" fn plan_upper(
+unsafe extern "C-unwind" fn plan_upper<const PLACE: usize>(
     root: *mut PlannerInfo,
     stage: pg_sys::UpperRelationKind::Type,
     input: *mut RelOptInfo,
@@ -130,8 +153,11 @@ unsafe extern "C-unwind" fn plan_upper(
 ) {
     // SAFETY: the earlier hook gets the arguments that we got, and we hold no path.
     unsafe {
-        if let Some(earlier) = EARLIER.get().upper {
+        if let Some(earlier) = EARLIER.get().upper[PLACE] {
             earlier(root, stage, input, output, extra);
+        }
+        if PLACE + 1 != UPPER.get().0 {
+            return;
         }
         entry(|| {
             let root = Pg::new(root);

@@ -50,7 +50,7 @@ nodes! {
     RangeTblEntry = T_RangeTblEntry, RangeTblFunction = T_RangeTblFunction, RangeTblRef = T_RangeTblRef,
     SetOperationStmt = T_SetOperationStmt, SortGroupClause = T_SortGroupClause,
 
-    RestrictInfo, Path, AppendPath = T_AppendPath: Path, CustomPath = T_CustomPath: Path, GatherPath: Path,
+    RestrictInfo, Path, AggPath = T_AggPath: Path, AppendPath = T_AppendPath: Path, CustomPath = T_CustomPath: Path, GatherPath: Path,
     MergeAppendPath = T_MergeAppendPath: Path, ProjectionPath = T_ProjectionPath: Path,
     RecursiveUnionPath = T_RecursiveUnionPath: Path, SetOpPath = T_SetOpPath: Path,
     SubqueryScanPath = T_SubqueryScanPath: Path,
@@ -152,6 +152,7 @@ fields! {
 
 // The planner.
 fields! {
+    AggPath { aggsplit: AggSplit::Type }
     AppendPath { subpaths: List<'a, Path> }
     CustomPath { flags: u32, custom_paths: List<'a, Path>, custom_private: List<'a, Node>, methods: *const CustomPathMethods }
     JoinPath { outerjoinpath: Pg<'a, Path>, innerjoinpath: Pg<'a, Path> }

@@ -6,7 +6,9 @@
 use std::ffi::CStr;
 
 use pgrx::pg_sys::JoinType::{JOIN_ANTI, JOIN_SEMI};
-use pgrx::pg_sys::{Node, NodeTag, Path, PathTarget, PlannerInfo, Query, RelOptInfo, SortGroupClause};
+use pgrx::pg_sys::{
+    AggPath, AggSplit, CustomPath, Node, NodeTag, Path, PathTarget, PlannerInfo, ProjectionPath, Query, RelOptInfo, RelOptKind, SortGroupClause,
+};
 
 use crate::analysis::effects::has_side_effects;
 use crate::analysis::estimates::distinct_values;
@@ -14,7 +16,7 @@ use crate::analysis::failure::constant;
 use crate::analysis::hazards::{self, Hazards, hides_field_names, row_bound_may_change};
 use crate::analysis::{Reason, journal, require, require_on, traps, tree};
 use crate::grouping::{Candidate, Key, Spec, is_worth_a_node};
-use crate::node::path::{Offers, Template};
+use crate::node::path::{Offers, Template, node_name};
 use crate::pg::compat::disabled_nodes;
 use crate::pg::{List, Pg, Tree, settings, sys};
 use crate::rewrite::marker::marker_of;
@@ -125,7 +127,7 @@ impl<'a> Site<'a> {
         let child = |is_partial: bool| match is_partial {
             true if stock_input.parallel_workers() == 0 && hazards::reads_fallible_init_plan(root) => None,
             // The order of the joins decides which rows a trap sees.
-            _ if hazards.has_trap && input.reloptkind() != pgrx::pg_sys::RelOptKind::RELOPT_BASEREL => {
+            _ if hazards.has_trap && input.reloptkind() != RelOptKind::RELOPT_BASEREL => {
                 Some(stock_input).filter(|path| (path.parallel_workers() > 0) == is_partial)
             }
             true => input.partial_pathlist().first(),
@@ -177,21 +179,56 @@ impl<'a> Site<'a> {
             .expect("a path")
     }
 
-    /// The input's path below one of stock's. `None` if that is no plain grouping: one for each partition, one on a foreign
-    /// server, an index lookup for a min or max, or the first row where all keys are constant.
+    /// The input's path below one of stock's. `None` if that is no plain grouping: a whole one for each partition, one on a
+    /// foreign server, an index lookup for a min or max, or the first row where all keys are constant.
     fn input_of(self, stock: Pg<'a, Path>) -> Option<Pg<'a, Path>> {
         use NodeTag::*;
-        let mut path = stock;
+        let (mut path, mut is_partial) = (stock, false);
         loop {
             let is_step = matches!(path.tag(), T_SortPath | T_IncrementalSortPath | T_GatherPath | T_GatherMergePath);
+            if is_partial && matches!(path.tag(), T_AppendPath | T_MergeAppendPath | T_CustomPath) && self.groups_parts(path) {
+                let is_table = self.input.reloptkind() == RelOptKind::RELOPT_BASEREL;
+                let is_plain = || !self.paths_under(path).any(|part| self.groups_itself(part));
+                return self.input.cheapest_total_path().filter(|_| is_table && is_plain());
+            }
             if path.parent() == self.input && !is_step {
-                return Some(path);
+                let scan = path.cast::<ProjectionPath>().map_or(path, |projection| projection.subpath());
+                return (!self.is_decoding(scan)).then_some(path);
             }
             if matches!(path.tag(), T_AppendPath | T_CustomPath | T_LimitPath) {
                 return None;
             }
+            is_partial |= path.cast::<AggPath>().is_some_and(|last| last.aggsplit() == AggSplit::AGGSPLIT_FINAL_DESERIAL);
             path = <[_; 1]>::try_from(tree::children_of_path(path)).ok()?[0];
         }
+    }
+
+    /// The path, and those below it in this query level.
+    fn paths_under(self, top: Pg<'a, Path>) -> impl Iterator<Item = Pg<'a, Path>> {
+        let mut pending = vec![top];
+        std::iter::from_fn(move || {
+            let path = pending.pop()?;
+            pending.extend(tree::children_of_path(path).into_iter().filter(|_| path.tag() != NodeTag::T_SubqueryScanPath));
+            Some(path)
+        })
+    }
+
+    fn groups_parts(self, append: Pg<'a, Path>) -> bool {
+        self.paths_under(append).any(|path| path.is::<AggPath>() || path.tag() == NodeTag::T_ForeignPath)
+    }
+
+    fn groups_itself(self, part: Pg<'a, Path>) -> bool {
+        part.tag() == NodeTag::T_ForeignPath || self.is_decoding(part)
+    }
+
+    /// Whether another extension makes a table's rows of those of other plans, as TimescaleDB does a compressed chunk's.
+    /// It may aggregate them without making them, which the cost does not show.
+    fn is_decoding(self, path: Pg<'a, Path>) -> bool {
+        let is_lone_table = || match path.parent().relids().members()[..] {
+            [index] => self.root.parse().rtable().numbered(index).is_some_and(|table| !table.inh()),
+            _ => false,
+        };
+        path.cast::<CustomPath>().is_some_and(|scan| !scan.custom_paths().is_empty()) && node_name(path).is_none() && is_lone_table()
     }
 }
 
