@@ -152,6 +152,8 @@ fn own_conduct_of_plan(top: Pg<Plan>, called: &mut Vec<i32>) -> Conduct {
             T_LockRows | T_ModifyTable => Conduct::Volatile,
             T_RecursiveUnion | T_WorkTableScan | T_WindowAgg | T_ProjectSet | T_Limit => Conduct::Fallible,
             T_CustomScan if tree::is_ours(plan.to()) => Conduct::Infallible,
+            // Another extension makes a table's rows of those of other plans.
+            T_CustomScan if plan.to::<CustomScan>().scanrelid() > 0 && !plan.to::<CustomScan>().custom_plans().is_empty() => Conduct::Fallible,
             _ if is_complete => Conduct::Infallible,
             _ => Conduct::Unknown,
         };

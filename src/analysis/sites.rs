@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 
 use pgrx::pg_sys::{
-    self, Agg, AggStrategy, BoolExpr, CteScan, CustomScan, NestLoop, NodeTag, Plan, PlannedStmt, RecursiveUnion, SetOp,
+    self, Agg, AggStrategy, BoolExpr, CteScan, NestLoop, NodeTag, Plan, PlannedStmt, RecursiveUnion, SetOp,
     SetOpStrategy, SubLinkType, SubPlan,
 };
 use serde::{Deserialize, Serialize};
@@ -61,6 +61,9 @@ pub struct Site<'a> {
     /// The parameters that the loops around it set.
     pub loop_params: Vec<i32>,
     pub demand: Demand,
+    /// It is another extension's node, or below one, which may read it. Only the subqueries that it calls can be served.
+    /// Below a ModifyTable, `hooks::foreign_write` governs.
+    pub is_fixed: bool,
 }
 
 impl Site<'_> {
@@ -91,7 +94,6 @@ impl Call<'_> {
     }
 }
 
-/// All that is below another extension's node is left out, but for WITH queries.
 pub struct Sites<'a> {
     pub statement: Pg<'a, PlannedStmt>,
     top: Pg<'a, Plan>,
@@ -103,7 +105,6 @@ pub struct Sites<'a> {
     unseen: Vec<Option<Slot<'a>>>,
     /// The WITH queries among those whose owner has been met. Each waits for the scans that read it.
     ctes: Vec<(i32, Site<'a>)>,
-    has_foreign_node: bool,
     changes_settings: OnceCell<bool>,
 }
 
@@ -118,7 +119,6 @@ impl<'a> Sites<'a> {
             calls: Vec::new(),
             unseen,
             ctes: Vec::new(),
-            has_foreign_node: false,
             changes_settings: OnceCell::new(),
         };
         let stop = if caller.is_read_whole { Stop::Never } else { Stop::Early };
@@ -148,7 +148,7 @@ impl<'a> Sites<'a> {
                 match place.get().and_then(Pg::as_plan).filter(|_| subplan.subLinkType() == SubLinkType::CTE_SUBLINK) {
                     Some(plan) => this
                         .ctes
-                        .push((subplan.plan_id(), Site { place, plan, parent: None, loop_params, demand: own })),
+                        .push((subplan.plan_id(), Site { place, plan, parent: None, loop_params, demand: own, is_fixed: false })),
                     None => this.add(place, None, loop_params, own),
                 }
             }
@@ -179,7 +179,7 @@ impl<'a> Sites<'a> {
             let scans =
                 self.nodes.iter().filter(|site| site.plan.cast::<CteScan>().is_some_and(|scan| scan.ctePlanId() == id));
             let stop =
-                scans.map(|scan| scan.demand.stop).max().filter(|_| !self.has_foreign_node).unwrap_or(Stop::Early);
+                scans.map(|scan| scan.demand.stop).max().unwrap_or(Stop::Early);
             self.add(place, None, loop_params, Demand { stop, ..demand });
         }
         Some(self.nodes[index].clone())
@@ -187,21 +187,14 @@ impl<'a> Sites<'a> {
 
     fn add(&mut self, place: Slot<'a>, parent: Option<usize>, loop_params: Vec<i32>, demand: Demand) {
         let Some(plan) = place.get().and_then(Pg::as_plan) else { return };
-        if plan.cast::<CustomScan>().is_none_or(tree::is_ours) {
-            return self.nodes.push(Site { place, plan, parent, loop_params, demand });
-        }
-        self.has_foreign_node = true;
-        let init_plans = tree::plans_under([plan]).into_iter().flat_map(|below| below.initPlan().iter());
-        for cte in init_plans.filter(|subplan| subplan.subLinkType() == SubLinkType::CTE_SUBLINK) {
-            if let Some(place) = self.unseen[cte.plan_id() as usize - 1].take() {
-                self.add(
-                    place,
-                    None,
-                    loop_params.clone(),
-                    Demand { stop: Stop::Early, is_whole: true, is_rerun: true, scale: 1.0 },
-                );
-            }
-        }
+        let is_read = |above: &Site| above.is_fixed && above.plan.tag() != NodeTag::T_ModifyTable;
+        let is_fixed = tree::is_foreign(plan) || parent.is_some_and(|parent| is_read(&self.nodes[parent]));
+        self.nodes.push(Site { place, plan, parent, loop_params, demand, is_fixed });
+    }
+
+    /// The sites whose nodes may be changed or replaced.
+    pub fn editable(&self) -> impl DoubleEndedIterator<Item = &Site<'a>> {
+        self.nodes.iter().filter(|site| !site.is_fixed)
     }
 
     /// The sites after some edits.
@@ -317,6 +310,7 @@ fn below(plan: Pg<Plan>, is_inner: bool, demand: Demand) -> Demand {
             Demand { stop: Stop::Early, ..demand }
         }
         T_CustomScan if tree::is_key_scan(plan) => demand,
+        T_CustomScan if tree::is_foreign(plan) => Demand { stop: Stop::Early, ..demand },
         T_HashJoin | T_CustomScan | T_SetOp => Demand { stop: demand.stop.max(Stop::IfEmpty), ..demand },
         _ => demand,
     }

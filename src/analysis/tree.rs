@@ -53,6 +53,17 @@ pub fn is_ours(scan: Pg<pg_sys::CustomScan>) -> bool {
     scan.provider().to_bytes().starts_with(b"Winnow")
 }
 
+/// Whether it is another extension's node.
+pub fn is_foreign(plan: Pg<Plan>) -> bool {
+    plan.cast().is_some_and(|scan| !is_ours(scan))
+}
+
+/// Whether it is another extension's node that runs part of the statement in its own way, as Citus does on its workers.
+pub fn is_opaque(plan: Pg<Plan>) -> bool {
+    let is_leaf = |scan: Pg<pg_sys::CustomScan>| scan.custom_plans().is_empty() && scan.lefttree().is_none();
+    plan.cast::<pg_sys::CustomScan>().is_some_and(|scan| scan.scanrelid() == 0 && is_leaf(scan))
+}
+
 /// Whether it is a node of ours that groups its child's rows. It reads them all before it returns any, in any order.
 pub fn is_grouping(plan: Pg<Plan>) -> bool {
     plan.cast::<pg_sys::CustomScan>().is_some_and(|scan| GROUPINGS.contains(&scan.provider()))

@@ -4,11 +4,10 @@
 //! `DELETE FROM t USING s WHERE t.k = s.k`, TimescaleDB drops whole compressed batches unless it finds a Nested
 //! Loop, Merge Join or Hash Join above the scan of `t`, or a qual in it. So that part of the plan must be stock's.
 
-use pgrx::pg_sys::{self, CustomScan, ModifyTable, Oid, Plan, PlannedStmt, Query};
+use pgrx::pg_sys::{self, ModifyTable, Oid, Plan, PlannedStmt, Query};
 
 use crate::analysis::effects::changes_stored_rows;
 use crate::analysis::tree;
-use crate::node::registry;
 use crate::pg::{Pg, sys, with_relation};
 
 /// Whether the statement's plan could have a join above the scan of a table that it changes.
@@ -27,10 +26,7 @@ pub fn is_in(statement: Pg<PlannedStmt>) -> bool {
             belongs_to_extension(table(write.nominalRelation() as i32))
                 || write.resultRelations().into_iter().any(|index| has_foreign_storage(table(index)))
         }
-        None => {
-            plan.cast::<CustomScan>().is_some_and(|scan| registry::type_of(scan).is_none())
-                && tree::plans_under([plan]).into_iter().any(is_write)
-        }
+        None => tree::is_foreign(plan) && tree::plans_under([plan]).into_iter().any(is_write),
     })
 }
 

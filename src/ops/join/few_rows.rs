@@ -82,6 +82,7 @@ fn consider<'a>(sites: &Sites<'a>, calls: &[Call<'a>]) -> Option<Result<Test<'a>
     let is_plain = matches!(below_material(top).tag(), NodeTag::T_SeqScan | NodeTag::T_IndexOnlyScan)
         && top.extParam().is_empty()
         && site.plan.tag() == NodeTag::T_SeqScan
+        && !site.is_fixed
         && site.demand.stop != Stop::IfEmpty
         && !site.demand.is_rerun;
     (is_wanted && is_plain).then_some(())?;

@@ -52,7 +52,7 @@ pub fn find<'a>(sites: &Sites<'a>) -> Vec<Option<Filter<'a>>> {
 }
 
 fn is_scanned_once(site: &Site) -> bool {
-    site.plan.tag() == NodeTag::T_SeqScan && site.demand.is_whole && !site.demand.is_rerun
+    site.plan.tag() == NodeTag::T_SeqScan && !site.is_fixed && site.demand.is_whole && !site.demand.is_rerun
 }
 
 fn of_subquery<'a>(sites: &Sites<'a>, calls: &[Call<'a>]) -> Option<Filter<'a>> {

@@ -31,7 +31,7 @@ pub fn is_wanted(site: &Site) -> bool {
     // A lookup may serve its outer side by a Join Filter.
     let is_correlated =
         |join: Pg<HashJoin>| params_in(join.joinqual()).iter().any(|param| site.loop_params.contains(param));
-    site.plan.cast().is_some_and(|join| !is_correlated(join))
+    site.plan.cast().is_some_and(|join| !site.is_fixed && !is_correlated(join))
         && (cost >= MIN_COST[usize::from(site.demand.is_rerun)] || settings::is_forced())
 }
 

@@ -45,6 +45,7 @@ pub fn is_wanted(sites: &Sites, site: &Site) -> bool {
         let cost = join.total_cost().max(sites.statement.planTree().total_cost()) / globals::cpu_tuple_cost();
         (cost >= MIN_COST[usize::from(join.nestParams().is_empty())] || settings::is_forced())
             && settings::ENABLE_ADAPTIVE_JOIN.get()
+            && !site.is_fixed
             && !site.varies()
     })
 }

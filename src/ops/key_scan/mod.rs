@@ -101,7 +101,7 @@ fn keys_of<'a>(sites: &Sites<'a>, route: &Route<'a>) -> f64 {
 fn consider<'a>(sites: &Sites<'a>, site: &Site<'a>) -> Option<(TableScan<'a>, Result<Route<'a>, Reason>)> {
     let (statement, plan) = (sites.statement, site.plan);
     let is_large = plan.total_cost() >= MIN_COST * globals::cpu_tuple_cost() || settings::is_forced();
-    (is_large && any_node(plan.qual(), Pg::is::<SubPlan>)).then_some(())?;
+    (is_large && !site.is_fixed && any_node(plan.qual(), Pg::is::<SubPlan>)).then_some(())?;
     let scan = TableScan::of(statement, plan)?;
     let first = scan.searched;
     let found = scan

@@ -5,7 +5,7 @@
 use pgrx::pg_sys::{self, CustomScan, NestLoop, Node, SubPlan};
 
 use super::either::with_arms;
-use super::{NAME, is_tiny, read_ahead};
+use super::{NAME, is_target, is_tiny, read_ahead};
 use crate::analysis::plans::{Conduct, below_material, conduct_of, conduct_of_expr, hides_rows, reads_record};
 use crate::analysis::sites::{Site, Sites};
 use crate::analysis::tree;
@@ -40,7 +40,7 @@ pub fn serve<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>) ->
         && !reads_record(inner)
         && sites.is_stable(site.plan)
         && sites.has_stack_for(site)
-        && !sites.has_foreign_write();
+        && !(sites.has_foreign_write() && tree::plans_under([inner]).into_iter().any(|plan| is_target(statement, plan)));
     let caution =
         Caution { read_ahead: read_ahead(below), key_can_fail: conduct(keys[0].stored) != Conduct::Infallible };
     is_possible.then(|| editor.serve_inner(NAME, join, &keys, caution))

@@ -11,7 +11,7 @@
 //! | rows whose `y` is NULL | one | |
 //!
 //! Left to stock: volatile functions and row locks, a table of a page or two, a scan of the table that the statement
-//! changes, and all that is below another extension's node.
+//! changes, and the scans below another extension's node.
 
 mod arrays;
 mod either;
@@ -68,11 +68,10 @@ impl Operator for Lookup {
             }
         }
         sites
-            .nodes
-            .iter()
+            .editable()
             .filter(|site| !site.loop_params.is_empty())
             .for_each(|site| scans::serve(&mut editor, sites, site));
-        sites.nodes.iter().rev().for_each(|site| _ = loops::serve(&mut editor, sites, site));
+        sites.editable().rev().for_each(|site| _ = loops::serve(&mut editor, sites, site));
         sites.subplans().for_each(|(top, calls)| results::serve(&mut editor, sites, top, calls));
         let has_lookups = editor.has_added_nodes();
         editor.finish();
@@ -80,7 +79,7 @@ impl Operator for Lookup {
         let sites = if has_lookups { &sites.again() } else { &*sites };
         let fixed_arrays = sites.fixed_arrays();
         let filters =
-            sites.nodes.iter().filter(|site| !site.loop_params.is_empty() || arrays::filters_many_rows(site.plan));
+            sites.editable().filter(|site| !site.loop_params.is_empty() || arrays::filters_many_rows(site.plan));
         filters
             .filter(|site| !is_target(statement, site.plan))
             .for_each(|site| arrays::serve(&mut editor, sites, site, &fixed_arrays));

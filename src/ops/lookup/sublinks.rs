@@ -86,6 +86,7 @@ pub fn serve<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, top: Pg<'a, Plan>, 
     if let (Some(probe), [call]) = (&probe, calls)
         && let site = &sites.nodes[call.site]
         && null_decides
+        && !site.is_fixed
         && probe.scan.quals.is_empty()
         && below == Conduct::Infallible
         && TableScan::of(statement, site.plan).is_some()
