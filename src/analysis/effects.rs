@@ -1,6 +1,6 @@
 //! Whether evaluating a tree changes something, or can give another result the next time.
 
-use pgrx::pg_sys::{self, Aggref, CmdType, Node, NodeTag, Query, RTEKind};
+use pgrx::pg_sys::{self, Aggref, CmdType, Node, NodeTag, Oid, Query, RTEKind};
 
 use crate::pg::walk::{any_node, calls, search};
 use crate::pg::{Pg, Tree, compat, sys};
@@ -34,9 +34,18 @@ fn selecting_ctes(query: Pg<Query>) -> impl Iterator<Item = Pg<Node>> {
     queries.filter(|query| query.commandType() == CmdType::CMD_SELECT).map(Pg::node)
 }
 
+fn is_volatile(function: Oid) -> bool {
+    sys::func_volatile(function) as u8 == pg_sys::PROVOLATILE_VOLATILE
+}
+
+/// Whether the function may write or change a setting. One that is safe in a parallel worker may not, even if it is
+/// volatile, as Citus's `read_intermediate_result` is.
+pub fn may_change_state(function: Oid) -> bool {
+    is_volatile(function) && sys::func_parallel(function) as u8 != pg_sys::PROPARALLEL_SAFE
+}
+
 /// Volatile functions and row locks.
 pub fn has_side_effects<'a>(tree: impl Tree<'a>) -> bool {
-    let is_volatile = |function| sys::func_volatile(function) as u8 == pg_sys::PROVOLATILE_VOLATILE;
     search(tree, |node, walk| {
         let Some(query) = node.cast::<Query>() else {
             walk.descend(node);

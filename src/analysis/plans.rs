@@ -2,10 +2,10 @@
 
 use pgrx::pg_sys::{self, CteScan, CustomScan, ModifyTable, Node, NodeTag, Param, Plan, PlannedStmt, SubPlan, Var};
 
-use super::effects::{changes_stored_rows, has_side_effects};
+use super::effects::{changes_stored_rows, has_side_effects, may_change_state};
 use super::failure::can_fail_even_in_planning as can_fail;
 use super::tree;
-use crate::pg::walk::{any_node, each_node};
+use crate::pg::walk::{any_node, calls, each_node};
 use crate::pg::{Pg, Tree, compat, sys};
 
 /// A plan that calls more than this is taken for the worst. That bounds the time to judge it, and how deep our nodes nest.
@@ -157,9 +157,20 @@ fn own_conduct_of_plan(top: Pg<Plan>, called: &mut Vec<i32>) -> Conduct {
             _ if is_complete => Conduct::Infallible,
             _ => Conduct::Unknown,
         };
-        exprs.into_iter().map(|expr| own_conduct_of_expr(expr, &loop_params, called)).fold(own, Ord::max)
+        let stored = stored_calls(plan);
+        let of_expr = |expr| match own_conduct_of_expr(expr, &loop_params, called) {
+            conduct if stored == Some(expr) => conduct.min(Conduct::Fallible),
+            conduct => conduct,
+        };
+        exprs.into_iter().map(of_expr).fold(own, Ord::max)
     };
     plans.iter().map(of_node).max().unwrap_or(Conduct::Infallible)
+}
+
+/// The calls of a Function Scan, if they change nothing and are made only once. Each rescan then reads the same stored rows.
+pub fn stored_calls(plan: Pg<Plan>) -> Option<Pg<Node>> {
+    let is_obstacle = |node: Pg<Node>| exec_param(node).is_some() || node.is::<SubPlan>() || calls(node, &may_change_state);
+    plan.cast::<pg_sys::FunctionScan>()?.functions().tree().filter(|&functions| !any_node(functions, is_obstacle))
 }
 
 /// Whether the statement has row security or a security barrier. A view that is changed no longer says if it is one.

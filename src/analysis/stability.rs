@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 
 use pgrx::pg_sys::{self, CteScan, Oid, Plan, PlannedStmt};
 
+use super::effects::may_change_state;
 use super::plans::{exprs_of, subplans_in};
 use super::tree;
 use crate::pg::walk::{any_node, calls};
@@ -17,10 +18,10 @@ fn calls_in(plan: Pg<Plan>, test: &dyn Fn(Oid) -> bool) -> bool {
     exprs_of(plan).0.into_iter().any(|tree| any_node(tree, |node| calls(node, test)))
 }
 
-/// Whether it calls `set_config`, or a volatile function that is not built in.
+/// Whether it calls `set_config`, or a function that is not built in and could.
 pub fn changes_settings(statement: Pg<PlannedStmt>) -> bool {
     let may_change = |function: Oid| match function.to_u32() {
-        pg_sys::FirstNormalObjectId.. => sys::func_volatile(function) as u8 == pg_sys::PROVOLATILE_VOLATILE,
+        pg_sys::FirstNormalObjectId.. => may_change_state(function),
         built_in => built_in == pg_sys::F_SET_CONFIG,
     };
     tree::plans(statement).into_iter().any(|plan| calls_in(plan, &may_change))

@@ -40,6 +40,8 @@ const NAME: &CStr = c"WinnowLookup";
 
 /// In multiples of `seq_page_cost`. Scanning a table of a page or two takes little longer than a lookup.
 const MIN_SCAN_COST: f64 = 4.0;
+/// In multiples of `cpu_tuple_cost`. This is less than for the ten rows that the planner expects of an unknown array.
+const MIN_FUNCTION_COST: f64 = 9.0;
 /// A plan that handles fewer rows than this is over before compiling it would pay.
 const MIN_COMPILED_ROWS: f64 = 1e7;
 /// This share of a scan's rows is read before workers would have started.
@@ -150,11 +152,15 @@ fn needless_gather<'a>(sites: &Sites<'a>, call: &Call) -> Option<Pg<'a, Plan>> {
         .then_some(gather.plan)
 }
 
-/// Whether the plan scans a table that is known to be tiny. Unlike an estimate of rows, that rests on its size on disk.
+/// Whether the plan scans a table that is known to be tiny, or a function of a short constant array or series. Unlike
+/// an estimate of rows, that rests on its size.
 fn is_tiny(plan: Pg<Plan>) -> bool {
-    plan.tag() == NodeTag::T_SeqScan
-        && plan.total_cost() < MIN_SCAN_COST * globals::seq_page_cost()
-        && !settings::is_forced()
+    let max_cost = match plan.tag() {
+        NodeTag::T_SeqScan => MIN_SCAN_COST * globals::seq_page_cost(),
+        NodeTag::T_FunctionScan => MIN_FUNCTION_COST * globals::cpu_tuple_cost(),
+        _ => return false,
+    };
+    plan.total_cost() < max_cost && !settings::is_forced()
 }
 
 /// Another extension may read the quals of a table that is being changed. See `hooks::foreign_write`.

@@ -4,7 +4,7 @@ use pgrx::pg_sys::{self, Agg, CteScan, HashJoin, Node, NodeTag, Plan, SubquerySc
 
 use super::either::with_arms;
 use super::{NAME, is_target, is_tiny, read_ahead};
-use crate::analysis::plans::{Conduct, conduct_of, conduct_of_expr, exprs_of, hides_rows, params_in, reads_record};
+use crate::analysis::plans::{Conduct, conduct_of, conduct_of_expr, exprs_of, hides_rows, params_in, reads_record, stored_calls};
 use crate::analysis::sites::{Site, Sites};
 use crate::in_place::edit::{Caution, Editor, KeyExprs};
 use crate::in_place::joins::copy_to_outer_scan;
@@ -12,7 +12,7 @@ use crate::pg::walk::{any_node, each_node};
 use crate::pg::{Pg, sys};
 
 fn may_serve(plan: Pg<Plan>) -> bool {
-    matches!(plan.tag(), NodeTag::T_SeqScan | NodeTag::T_CteScan | NodeTag::T_SubqueryScan)
+    (matches!(plan.tag(), NodeTag::T_SeqScan | NodeTag::T_CteScan | NodeTag::T_SubqueryScan) || stored_calls(plan).is_some())
         && !plan.parallel_aware()
         && !is_tiny(plan)
 }
@@ -65,6 +65,7 @@ pub fn serve<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>) {
     {
         return;
     }
+    // A function has made all its rows, or failed, before it gives the first.
     let below = source.map_or(Conduct::Infallible, |plan| conduct_of(statement, plan));
     // A WITH query runs only once, whatever it reads.
     if below <= if scan.is::<CteScan>() { Conduct::Unknown } else { Conduct::Fallible } {
