@@ -69,7 +69,7 @@ fn compile(
 
 impl<'e> BuildProbe<'e> {
     pub fn new(node: &Started<'e>, spec: Spec) -> Self {
-        Self::over(node, spec, &Vec::from_iter(node.state().custom_ps().iter()))
+        Self::over(node, spec, &Vec::from_iter(node.state().children()))
     }
 
     /// These nodes stand for the children of the spec.

@@ -42,7 +42,7 @@ pub struct Feed<'e> {
 impl<'e> Feed<'e> {
     pub fn new(node: &Started<'e>, layout: &Layout<'e>, is_plain: bool) -> Self {
         let (state, estate) = (node.state(), node.state().state());
-        let child = state.custom_ps().first().expect("a grouping has a child");
+        let child = state.lefttree().expect("a grouping has a child");
         let access = Access { read_ahead: ReadAhead::Freely, is_drained: true, open_own };
         // SAFETY: the expressions are the node's own, and its scan tuple starts with the child's columns.
         let (computer, keys, context) = unsafe {

@@ -1,12 +1,12 @@
 //! Planning a statement: as it stands, and once more if its plan calls for that.
 
-use pgrx::pg_sys::{self, CmdType, CustomScan, PlannedStmt, Query, RTEKind, RangeTblEntry};
+use pgrx::pg_sys::{self, CmdType, PlannedStmt, Query, RTEKind, RangeTblEntry};
 
 use super::{activation, foreign_write};
 use crate::analysis::planning::{self, Planning};
 use crate::analysis::sites::{Caller, Sites};
 use crate::analysis::{Reason, journal, tree};
-use crate::node::plan::with_nodes;
+use crate::node::plan::{show_opaque_nodes, with_nodes};
 use crate::node::registry;
 use crate::ops::{join, key_scan, lookup};
 use crate::pg::settings::{self, Mode};
@@ -46,9 +46,10 @@ pub fn plan<'a>(
     let top = statement.planTree();
     // This spares the statements that only fetch a row by its key.
     let is_trivial = top.lefttree().is_none() && top.total_cost() < 4.0 * globals::random_page_cost();
-    if (!is_trivial || !statement.subplans().is_empty() || settings::is_forced()) && !is_opaque(statement) {
+    if !is_trivial || !statement.subplans().is_empty() || settings::is_forced() {
         let mut sites = Sites::of(statement, caller);
         registry::operators().iter().for_each(|operator| operator.edit_plan(&mut sites));
+        show_opaque_nodes(&sites);
     }
     statement
 }
@@ -147,8 +148,7 @@ fn plan_once<'a>(
 /// Whether another extension runs part of the statement in its own way. It may send the query's
 /// text elsewhere, and a rewritten query is right only under our nodes.
 pub fn is_opaque(statement: Pg<PlannedStmt>) -> bool {
-    let mut scans = tree::plans(statement).into_iter().filter_map(Pg::cast::<CustomScan>);
-    scans.any(|scan| scan.scanrelid() == 0 && scan.custom_plans().is_empty() && scan.lefttree().is_none())
+    tree::plans(statement).into_iter().any(tree::is_opaque)
 }
 
 /// The ORDER BY of a subquery, a view or a function binds nobody, but stock keeps its order.

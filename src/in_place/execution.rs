@@ -127,7 +127,7 @@ impl<'e> Lookup<'e> {
         let fields: Vec<Field> = kinds.iter().map(|kind| kind.field()).collect();
         let is_lone = fields.len() == 1 && spec.sublink.is_some_and(|sublink| sublink.keys_decide);
         let table = Box::new(Table::new(&fields, !is_lone, node.limits().budget_bytes));
-        let (batch_limits, child) = (table.batch_limits(), state.custom_ps().first().expect("a lookup has a child"));
+        let (batch_limits, child) = (table.batch_limits(), state.lefttree().expect("a lookup has a child"));
         // SAFETY: `edit` made the scan tuple of the child's first columns, and the keys of that tuple's columns.
         let (child, probes, store) = unsafe {
             let [scratch, context] = scan_contexts(state);

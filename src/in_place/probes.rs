@@ -52,7 +52,7 @@ impl<'e> Probes<'e> {
         let types = [*types.first()?, Type::of(pg_sys::BOOLOID)];
         // SAFETY: the caller vouches for it, and a probe also returns whether the row passes.
         let open = |scan| unsafe { Child::new(scan, &types, ReadAhead::Freely, scratch) };
-        let mut children = lookup.custom_ps().iter().skip(1).map(open);
+        let mut children = lookup.children().skip(1).map(open);
         let (value, null) = (children.next()?, nulls_matter.then(|| children.next()).flatten());
         let window = children.next();
         Some(Self { value, null, has_null: None, window, trend: (0, 0), known: None, count: 0, rows: 0 })

@@ -78,7 +78,7 @@ impl<'e> Results<'e> {
         let (state, params) = (node.state(), exprs_of(node.scan(), WANTED_KEYS));
         let result = node.scan().custom_scan_tlist().iter().map(|entry| entry.expr());
         let types: Vec<Type> = result.chain(params.iter()).map(|expr| Type::of(expr.result_type())).collect();
-        let child = state.custom_ps().first().expect("a lookup has a child");
+        let child = state.lefttree().expect("a lookup has a child");
         // SAFETY: `edit` made the scan tuple of the child's first column. The parameters read no column.
         let (child, params, context) = unsafe {
             let [scratch, context] = scan_contexts(state);

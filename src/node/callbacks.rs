@@ -71,8 +71,11 @@ callbacks! {
         let (own, node, estate) = (node.cast::<ScanState>(), Pg::new(node), Pg::new(estate));
         let expects_rescans = flags & pg_sys::EXEC_FLAG_REWIND as c_int != 0;
         let flags = flags & !((pg_sys::EXEC_FLAG_REWIND | pg_sys::EXEC_FLAG_BACKWARD | pg_sys::EXEC_FLAG_MARK) as c_int);
-        let plans = node.plan().to::<CustomScan>().custom_plans().iter();
-        set!(node, custom_ps: List::from_iter(plans.map(|plan| sys::ExecInitNode(plan, estate, flags))).raw());
+        let plans = node.plan().lefttree().into_iter().chain(node.plan().to::<CustomScan>().custom_plans().iter());
+        let mut children = plans.map(|plan| sys::ExecInitNode(plan, estate, flags));
+        // Extensions such as pg_qualstats follow only these two.
+        set!(**node, lefttree: children.next().raw(), righttree: children.next().raw());
+        set!(node, custom_ps: List::from_iter(children).raw());
         (*own).state = Box::into_raw(Box::new(State::new(node, expects_rescans))).cast();
         (*own).on_delete = pg_sys::MemoryContextCallback { func: Some(drop_state), arg: (*own).state, next: null_mut() };
         sys::MemoryContextRegisterResetCallback(estate.es_query_cxt(), &raw mut (*own).on_delete);
@@ -88,7 +91,7 @@ callbacks! {
 
     fn end(node: *mut CustomScanState) {
         state(node).end();
-        Pg::new(node).custom_ps().iter().for_each(|child| sys::ExecEndNode(child));
+        Pg::new(node).children().for_each(|child| sys::ExecEndNode(child));
     }
 
     fn rescan(node: *mut CustomScanState) {

@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::path::Private;
 use super::registry;
+use crate::analysis::sites::Sites;
 use crate::analysis::tree;
 use crate::pg::error::entry;
 use crate::pg::{List, Pg, Scoped, Tree, make, sys};
@@ -101,6 +102,23 @@ pub fn with_nodes<'a>(planner: impl FnOnce() -> Pg<'a, PlannedStmt>) -> (Pg<'a, 
         }
     }
     (statement, !made.is_empty())
+}
+
+/// Makes the lone child of each of our nodes above another extension's opaque one its `lefttree`. Citus looks for its
+/// node only there, and would send no intermediate results to the workers of a subquery in which it finds none.
+///
+/// No edit may follow.
+pub fn show_opaque_nodes(sites: &Sites) {
+    let above = sites.nodes.iter().filter(|site| tree::is_opaque(site.plan)).flat_map(|site| sites.upward(site));
+    for scan in above.filter_map(|site| site.plan.cast::<CustomScan>()).filter(|&scan| tree::is_ours(scan)) {
+        if let Some([child]) = scan.custom_plans().exactly() {
+            // SAFETY: the node takes its children from both places.
+            unsafe {
+                set!(**scan, lefttree: child.raw());
+                set!(scan, custom_plans: std::ptr::null_mut());
+            }
+        }
+    }
 }
 
 /// The spec that the node's path was made with.

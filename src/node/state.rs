@@ -25,6 +25,7 @@ pub struct State<'e> {
     is_finished: bool,
     /// A SubPlan and a nested loop rescan their input even before its first run, so in most cases this is known in time.
     expects_rescans: bool,
+    /// Of the children after the second.
     children_have_params: bool,
     /// The child whose slots it returns in this scan.
     pub delegate: Option<Pg<'e, PlanState>>,
@@ -50,7 +51,7 @@ impl<'e> State<'e> {
             limits: started.limits,
             shared: None,
             is_finished: false,
-            children_have_params: scan.custom_plans().iter().any(|child| !child.allParam().is_null()),
+            children_have_params: node.custom_ps().iter().any(|child| !child.plan().allParam().is_null()),
             expects_rescans: expects_rescans || node.state().es_epq_active().is_some(),
         }
     }
@@ -101,7 +102,7 @@ impl<'e> State<'e> {
 
     pub fn rescan(&mut self) {
         if self.node.awaits_rescan() && self.children_have_params {
-            // SAFETY: `ExecReScan` does this for other nodes' children, but not for ours.
+            // SAFETY: `ExecReScan` does this only for the first two.
             self.node.custom_ps().iter().for_each(|child| unsafe {
                 sys::UpdateChangedParamSet(child.raw(), (*self.node.raw()).ss.ps.chgParam);
             });

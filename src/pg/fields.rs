@@ -397,6 +397,12 @@ impl<'a> Pg<'a, CustomScan> {
     }
 }
 
+impl<'a> Pg<'a, CustomScanState> {
+    pub fn children(self) -> impl Iterator<Item = Pg<'a, PlanState>> {
+        self.lefttree().into_iter().chain(self.righttree()).chain(self.custom_ps().iter())
+    }
+}
+
 impl<'a> Pg<'a, Path> {
     pub fn as_join(self) -> Maybe<'a, JoinPath> {
         // SAFETY: these three start with a `JoinPath`.

@@ -68,8 +68,7 @@ pub struct Adaptive<'e> {
 
 impl<'e> Adaptive<'e> {
     pub fn new(node: &Started<'e>, spec: Spec, switching: Switching) -> Self {
-        let children = node.state().custom_ps();
-        let (stock, table) = (children.first().expect("a loop"), children.get(1));
+        let (stock, table) = (node.state().lefttree().expect("a loop"), node.state().righttree());
         let [outer, inner]: [Pg<PlanState>; 2] =
             [stock.lefttree(), stock.righttree()].map(|side| side.expect("an input"));
         let join = BuildProbe::over(node, spec, &[outer, table.unwrap_or(inner)]);

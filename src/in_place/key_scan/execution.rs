@@ -85,7 +85,7 @@ impl<'e> KeyScan<'e> {
     }
 
     fn child(&self, index: usize) -> Pg<'e, PlanState> {
-        self.node.custom_ps().get(index).expect("a child")
+        self.node.children().nth(index).expect("a child")
     }
 
     /// Whether stock would come to a row that fails the condition, and so evaluate all its arms.
