@@ -124,6 +124,11 @@ regress)
     read -ra names <<<"${ONLY:-}"
     ASSERT=1 with_server run --bin regress -- "${names[@]}"
     ;;
+neighbours)
+    prepare_given
+    read -ra names <<<"${ONLY:-}"
+    ASSERT='' with_server run --bin neighbours -- "${names[@]}"
+    ;;
 stress)
     prepare
     apt_ensure sqlsmith valgrind util-linux mount

@@ -1,8 +1,9 @@
-//! A throwaway server. It listens only on a socket in its own temporary directory.
+//! A throwaway server. It listens only on a socket in its own temporary directory, unless it is one of several.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::fs;
+use std::net::TcpListener;
 use std::os::unix::fs::{MetadataExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -27,6 +28,8 @@ const SETTINGS: &str = "
     max_parallel_workers = 16
 ";
 
+pub const LOOPBACK: &str = "127.0.0.1";
+
 const SEGMENT_PREFIX: &str = "/dev/shm/PostgreSQL.";
 
 /// What a healthy server never logs.
@@ -43,6 +46,7 @@ pub struct Server {
     excused: usize,
     /// A library for the server's `LD_PRELOAD`.
     preload: Option<PathBuf>,
+    port: u16,
 }
 
 /// The `pg_config` of the installation under test.
@@ -79,6 +83,18 @@ impl Server {
 
     pub fn start_of(pg_config: &Path, settings: &str) -> Result<Self> {
         Self::initialise(pg_config)?.launch_with_extension(settings)
+    }
+
+    /// A server that others reach at [`Server::port`] of the loopback address.
+    pub fn start_on_loopback(settings: &str) -> Result<Self> {
+        let mut server = Self::initialise(&pg_config()?)?;
+        server.port = TcpListener::bind((LOOPBACK, 0))?.local_addr()?.port();
+        let settings = format!("listen_addresses = '{LOOPBACK}'\nport = {}\n{settings}", server.port);
+        server.launch_with_extension(&settings)
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
     }
 
     /// A server in which allocations can be made to fail, by the settings that starve.c describes.
@@ -139,7 +155,7 @@ impl Server {
             chown(&directory, Some(user), Some(group))?;
             janitor.uid(user).gid(group);
         }
-        Ok(Self { janitor: janitor.current_dir("/").spawn()?, directory, bin, owner, excused: 0, preload: None })
+        Ok(Self { janitor: janitor.current_dir("/").spawn()?, directory, bin, owner, excused: 0, preload: None, port: 5432 })
     }
 
     fn configure(&self, settings: &str) -> Result<()> {
@@ -176,7 +192,7 @@ impl Server {
     /// A client program, pointed at this server.
     pub fn client(&self, program: &str) -> Command {
         let mut command = self.command(program);
-        command.env("PGHOST", &self.directory).env("PGUSER", "postgres");
+        command.env("PGHOST", &self.directory).env("PGPORT", self.port.to_string()).env("PGUSER", "postgres");
         command
     }
 
@@ -196,6 +212,7 @@ impl Server {
         Ok(Session::new(
             postgres::Config::new()
                 .host_path(&self.directory)
+                .port(self.port)
                 .user("postgres")
                 .dbname(database)
                 .connect(postgres::NoTls)?,

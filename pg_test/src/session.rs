@@ -14,7 +14,7 @@ pub const PARALLEL: &str =
 /// Everything about a statement's outcome that may not differ from stock's.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
-    /// Sorted, with `|` between the columns; and the count in the command tag.
+    /// Sorted, with `|` between the columns; and the sum of the counts in the command tags.
     Rows(Vec<String>, u64),
     Error {
         code: String,
@@ -63,7 +63,7 @@ impl Session {
             match message {
                 SimpleQueryMessage::Row(row) => rows
                     .push((0..row.len()).map(|index| row.get(index).unwrap_or("NULL")).collect::<Vec<_>>().join("|")),
-                SimpleQueryMessage::CommandComplete(tag) => count = tag,
+                SimpleQueryMessage::CommandComplete(tag) => count += tag,
                 _ => {}
             }
         }

@@ -6,7 +6,7 @@ use super::choices::Choices;
 use super::query::{self, Statement};
 use super::schema::Size;
 use super::settings;
-use crate::{Answer, Server, Session};
+use crate::{Answer, Cluster, Session};
 
 const SUCCESS: &str = "00000";
 const UNSUPPORTED: &str = "0A000";
@@ -20,6 +20,8 @@ const STOCK_SETTINGS: &str = "SET work_mem = '256MB'; SET max_parallel_workers_p
 /// How long stock gets, in milliseconds. With assertions, four cases in five take under 15 and one in ten over 100.
 /// To wait 100 for each of those took a quarter of the time, so only some get a long wait.
 const PATIENCE: [u32; 10] = [20, 20, 20, 20, 20, 20, 20, 20, 50, 150];
+/// Beside another product. To cancel a statement, Citus closes its connections.
+const PRODUCT_PATIENCE: u32 = 250;
 /// How many times as long a run gets under the random settings, before stock is tried under them too.
 const SLOWDOWN: u32 = 10;
 /// The milliseconds after which a statement counts as endless.
@@ -38,6 +40,7 @@ pub struct Coverage {
     pub on_lookups: bool,
     pub is_forced: bool,
     pub is_planted: bool,
+    pub is_write: bool,
     pub was_starved: bool,
 }
 
@@ -49,18 +52,22 @@ pub struct Failure {
 
 pub struct Judge {
     session: Session,
+    workers: Vec<Session>,
     size: Size,
+    /// Another product stores the tables.
+    has_product: bool,
     /// The executions of all our nodes and of lookups, as last read.
-    runs: (String, String),
+    runs: [u64; 2],
 }
 
 impl Judge {
-    /// Waits for the server to recover, if it has crashed. No other connection to it may run our nodes.
-    pub fn connect(server: &Server, size: Size) -> Self {
+    /// Waits for the servers to recover, if one has crashed. No other connection to them may run our nodes.
+    pub fn connect(cluster: &Cluster, size: Size) -> Self {
         let deadline = Instant::now() + Duration::from_millis(LAST_WAIT.into());
         while Instant::now() < deadline {
-            if let Ok(session) = server.connect_to("postgres") {
-                let mut judge = Self { session, size, runs: Default::default() };
+            let workers = cluster.workers.iter().map(|worker| worker.connect_to("postgres")).collect();
+            if let (Ok(session), Ok(workers)) = (cluster.try_connect(), workers) {
+                let mut judge = Self { session, workers, size, has_product: cluster.product.is_some(), runs: [0; 2] };
                 if judge.what_ran().is_ok() {
                     return judge;
                 }
@@ -73,8 +80,9 @@ impl Judge {
     pub fn judge(&mut self, choices: &mut Choices) -> Verdict {
         let modes = if self.size == Size::Large { &["auto"][..] } else { &["force", "force", "force", "auto"] };
         let (settings, mode) = (settings::generate(choices), *choices.pick(modes));
-        let starvation = choices.rarely(5).then(|| settings::starvation(choices));
+        let starvation = choices.rarely(5).then(|| settings::starvation(choices)).filter(|_| !self.has_product);
         let (patience, explains) = (*choices.pick(&PATIENCE), choices.rarely(4));
+        let patience = if self.has_product { PRODUCT_PATIENCE } else { patience };
         let statement = query::statement(choices);
         let Statement { setup, sql, is_planted, .. } = &statement;
 
@@ -86,7 +94,7 @@ impl Judge {
         {
             return Verdict::Skipped;
         }
-        let failed = |settings: &str, sql: &str, ours: &Answer| {
+        let failed_in = |mode: &str, settings: &str, sql: &str, ours: &Answer| {
             let answers = format!("-- stock: {}\n-- ours: {}", stock.summary(), ours.summary());
             Verdict::Failed(Failure {
                 script: format!("BEGIN;\n{settings}\nSET winnow.mode = {mode};\n{setup}{sql};\nROLLBACK;\n{answers}"),
@@ -94,14 +102,21 @@ impl Judge {
             })
         };
 
-        let ours = self.our_answer(mode, patience, &settings, &statement);
-        let ran = self.what_ran();
-        let Some(ours) = ours else { return Verdict::Skipped };
-        if ours == stock && stock.code() == UNSUPPORTED || self.stock_fails_too(&ours, &settings, &statement) {
-            return Verdict::Skipped;
-        }
-        if ours != stock || ours.code() != SUCCESS {
-            return failed(&settings, sql, &ours);
+        let failed = |settings: &str, sql: &str, ours: &Answer| failed_in(mode, settings, sql, ours);
+
+        // Beside another product, each statement runs in both modes.
+        let other = self.has_product.then_some(if mode == "auto" { "force" } else { "auto" });
+        let mut ran = Ok((false, false));
+        for mode in other.into_iter().chain([mode]) {
+            let ours = self.our_answer(mode, patience, &settings, &statement);
+            ran = self.what_ran();
+            let Some(ours) = ours else { return Verdict::Skipped };
+            if ran.is_ok() && self.is_refused(&stock, &ours, &settings, &statement) || self.stock_fails_too(&ours, &settings, &statement) {
+                return Verdict::Skipped;
+            }
+            if ours != stock || ours.code() != SUCCESS {
+                return failed_in(mode, &settings, sql, &ours);
+            }
         }
         let (on_our_nodes, on_lookups) = match ran {
             Ok(ran) => ran,
@@ -109,7 +124,9 @@ impl Judge {
         };
         if explains && !sql.starts_with("FETCH") {
             let explain = Statement { setup: setup.clone(), sql: format!("EXPLAIN VERBOSE {sql}"), ..statement };
-            if let error @ Answer::Error { .. } = self.answer(mode, LAST_WAIT, &settings, &explain) {
+            if let error @ Answer::Error { .. } = self.answer(mode, LAST_WAIT, &settings, &explain)
+                && !(self.has_product && self.answer("off", LAST_WAIT, &settings, &explain).code() == error.code())
+            {
                 return failed(&settings, &explain.sql, &error);
             }
         }
@@ -127,7 +144,17 @@ impl Judge {
             }
         }
         let is_forced = mode == "force";
-        Verdict::Agreed(Coverage { on_our_nodes, on_lookups, is_forced, is_planted: *is_planted, was_starved })
+        Verdict::Agreed(Coverage { on_our_nodes, on_lookups, is_forced, is_planted: *is_planted, is_write: statement.changes_rows, was_starved })
+    }
+
+    /// Whether stock has no way to run the statement. Another product has many errors for that, some only under
+    /// certain settings.
+    fn is_refused(&mut self, stock: &Answer, ours: &Answer, settings: &str, statement: &Statement) -> bool {
+        match self.has_product {
+            false => ours == stock && stock.code() == UNSUPPORTED,
+            true if ours.code() == SUCCESS && stock.code() == SUCCESS => false,
+            true => ours.code() == stock.code() || self.answer("off", LAST_WAIT, settings, statement).code() == ours.code(),
+        }
     }
 
     /// None if the settings make the parts that are left to stock too slow.
@@ -150,25 +177,29 @@ impl Judge {
 
     /// Whether any of our nodes, and any lookup, has run since the last call.
     fn what_ran(&mut self) -> Result<(bool, bool), Answer> {
-        let mut answer = self.session.answer(RUNS);
-        // A timeout that fires as a statement ends cancels the next one.
-        if answer.code() == TIMEOUT {
-            answer = self.session.answer(RUNS);
+        let mut runs = [0; 2];
+        for session in std::iter::once(&mut self.session).chain(&mut self.workers) {
+            let mut answer = session.answer(RUNS);
+            // A timeout that fires as a statement ends cancels the next one.
+            if answer.code() == TIMEOUT {
+                answer = session.answer(RUNS);
+            }
+            let Answer::Rows(rows, _) = answer else { return Err(answer) };
+            runs.iter_mut().zip(rows[0].split('|')).for_each(|(sum, own)| *sum += own.parse::<u64>().expect("a sum"));
         }
-        let Answer::Rows(rows, _) = answer else { return Err(answer) };
-        let (all, lookups) = rows[0].split_once('|').expect("one row of two sums");
-        let (all_before, lookups_before) = std::mem::replace(&mut self.runs, (all.into(), lookups.into()));
-        Ok((all != all_before, lookups != lookups_before))
+        let before = std::mem::replace(&mut self.runs, runs);
+        Ok((runs[0] != before[0], runs[1] != before[1]))
     }
 
     /// Leaves no trace of the settings or the statement.
     ///
     /// A server with assertions checks all its memory at each BEGIN, ROLLBACK and end of a message, in about half
     /// a millisecond. So a statement that only reads goes in one message, as an implicit transaction.
+    /// Citus passes settings on only in an explicit one.
     fn answer(&mut self, mode: &str, milliseconds: u32, settings: &str, statement: &Statement) -> Answer {
         let settings = format!("SET winnow.mode = {mode}; {settings} SET statement_timeout = {milliseconds};");
         let script = format!("{} {}{}", settings.replace("SET ", "SET LOCAL "), statement.setup, statement.sql);
-        if !statement.writes {
+        if !statement.writes && self.workers.is_empty() {
             return self.session.answer(&script);
         }
         let answer = self.session.answer(&format!("BEGIN; {script}"));

@@ -1,6 +1,7 @@
 //! Random tables. All have the same columns, in different orders and forms of storage.
 
 use super::choices::Choices;
+use crate::Product;
 
 pub const TABLES: usize = 4;
 /// May read and write every table, and is subject to row security.
@@ -111,12 +112,18 @@ CREATE FUNCTION primes(int4) RETURNS int4[] LANGUAGE plpgsql STABLE PARALLEL SAF
 CREATE FUNCTION shaky(anyelement) RETURNS anyelement LANGUAGE plpgsql VOLATILE PARALLEL SAFE AS 'BEGIN RETURN $1; END';
 ";
 
-/// A collation that ignores case and another kind of compression, if the server was built with them.
-const OPTIONAL_FEATURES: &str = "
+/// It ignores case, if the server was built with ICU.
+const COLLATION: &str = "
 DO $$ BEGIN CREATE COLLATION loose (provider = icu, locale = '@colStrength=secondary', deterministic = false);
 EXCEPTION WHEN feature_not_supported THEN CREATE COLLATION loose FROM \"C\"; END $$;
-SELECT set_config(name, enumvals[COMPRESSION % cardinality(enumvals) + 1], false) FROM pg_settings WHERE name = 'default_toast_compression';
 ";
+
+/// One of the kinds that the server was built with.
+const COMPRESSION: &str = "
+SELECT set_config(name, enumvals[# % cardinality(enumvals) + 1], false) FROM pg_settings WHERE name = 'default_toast_compression';
+";
+
+const UNLESS_PARTITIONED: &str = "SELECT #('@') FROM pg_class WHERE oid = '@'::regclass AND relkind = 'r'";
 
 /// Each leads with a column that subqueries select. Some can answer an IN on it, and some only seem to.
 /// `vc` has values that are too long for a B-tree.
@@ -154,18 +161,19 @@ const INDEXES: [&str; 30] = [
     "INDEX ON @ (ar)",
 ];
 
-/// Batches of statements. VACUUM must be alone in its batch.
-pub fn generate(choices: &mut Choices, size: Size) -> Vec<String> {
+/// Batches of statements, of which the first has the definitions that each server needs. VACUUM must be alone in its batch.
+pub fn generate(choices: &mut Choices, size: Size, product: Option<Product>) -> Vec<String> {
     let preamble = COLLIDING_OPERATOR.to_owned()
         + UNSIGNED_ORDER
         + FUNCTIONS
         + &format!(
             "DO $$ BEGIN CREATE ROLE {ROLE} IN ROLE pg_read_all_data, pg_write_all_data;\nEXCEPTION WHEN duplicate_object THEN END $$;"
         )
-        + &OPTIONAL_FEATURES.replace("COMPRESSION", &choices.below(2).to_string());
-    let mut batches = vec![preamble];
+        + COLLATION;
+    let mut batches = vec![preamble, COMPRESSION.replace('#', &choices.below(2).to_string())];
     for name in (0..TABLES).map(|table| format!("t{table}")) {
-        batches.push(table(choices, &name, size));
+        batches.push(table(choices, &name, size, product));
+        batches.extend(product.map_or(Vec::new(), |product| hand_over(choices, &name, product)));
         // Index-only scans then skip the heap, where otherwise they meet entries of dead rows.
         if choices.rarely(3) {
             batches.push(format!("VACUUM {name};\n"));
@@ -174,7 +182,32 @@ pub fn generate(choices: &mut Choices, size: Size) -> Vec<String> {
     batches
 }
 
-fn table(choices: &mut Choices, name: &str, size: Size) -> String {
+/// Batches that give a table to the product, and then change some of its rows. A few tables stay as they are.
+fn hand_over(choices: &mut Choices, name: &str, product: Product) -> Vec<String> {
+    let steps = match (product, choices.below(8)) {
+        (_, 7) => return Vec::new(),
+        (Product::Citus, 0..=3) => vec!["SELECT create_distributed_table('@', 'id', shard_count => 2)".into()],
+        (Product::Citus, 4 | 5) => vec![UNLESS_PARTITIONED.replace('#', "create_reference_table")],
+        (Product::Citus, _) => vec![UNLESS_PARTITIONED.replace('#', "citus_add_local_table_to_metadata")],
+        (Product::Timescale, _) => {
+            let (chunks, segments) = (choices.pick(&[1, 2, 4]), choices.pick(&["", "i2", "bo", "i2, da"]));
+            vec![
+                format!(
+                    "SELECT create_hypertable('@', by_range('id', (SELECT 1 + coalesce(max(id), 0) / {chunks} FROM @)),
+                     create_default_indexes => {}, migrate_data => true)",
+                    choices.rarely(2)
+                ),
+                format!("ALTER TABLE @ SET (timescaledb.compress, timescaledb.segmentby = '{segments}', timescaledb.orderby = 'id')"),
+                format!("SELECT compress_chunk(chunk) FROM show_chunks('@') chunk LIMIT {}", choices.pick(&[9, 9, 1])),
+            ]
+        }
+    };
+    let change = choices.pick(&["", "UPDATE @ SET i2 = i2 WHERE id < 4"]).to_string();
+    let analysis = choices.pick(&["ANALYZE @", "ANALYZE @", ""]).to_string();
+    steps.into_iter().chain([change, analysis]).map(|step| step.replace('@', name) + ";\n").collect()
+}
+
+fn table(choices: &mut Choices, name: &str, size: Size, product: Option<Product>) -> String {
     let (rows, domain) = match size {
         Size::Small => {
             (*choices.pick(&[0, 3, 20, 60, 60, 60, 150, 150, 400, 1200]), *choices.pick(&[4, 40, 40, 600, 5000]))
@@ -186,7 +219,7 @@ fn table(choices: &mut Choices, name: &str, size: Size) -> String {
     let added = columns.pop().expect("columns");
     let declarations: Vec<String> =
         columns.iter().map(|column| format!("{} {}", column.name, column.declared)).collect();
-    let is_partitioned = choices.rarely(3);
+    let is_partitioned = choices.rarely(3) && product != Some(Product::Timescale);
     let partitioning = if is_partitioned { " PARTITION BY HASH (id)" } else { "" };
     let mut script =
         format!("CREATE TABLE {name} (gone text, id int4 NOT NULL, {}){partitioning};\n", declarations.join(", "));

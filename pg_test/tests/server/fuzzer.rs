@@ -1,9 +1,9 @@
-use winnow_test::Server;
+use winnow_test::Cluster;
 use winnow_test::fuzz::{self, Limits, Report};
 
 fn compare(first_schema: u64, queries: u64) -> Report {
-    let servers = [Server::start_starvable().expect("a server")];
-    let report = fuzz::run(&servers, first_schema, Limits { time: None, compared: Some(queries), failures: 1 });
+    let clusters = [Cluster::plain().expect("a server")];
+    let report = fuzz::run(&clusters, first_schema, Limits { time: None, compared: Some(queries), failures: 1 });
     assert!(report.failures.is_empty(), "{}", report.failures.join("\n"));
     assert_eq!(report.compared, queries);
     report

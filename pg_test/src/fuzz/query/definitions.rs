@@ -45,14 +45,14 @@ impl Writer<'_> {
         name
     }
 
-    /// A call that the planner inlines, unless the function is strict.
+    /// A call that the planner inlines, unless the function is strict or volatile.
     pub(super) fn set_function(&mut self, argument: &str) -> String {
         let (table, alias) = (self.table(), self.alias());
         let (name, visible) = (format!("rows_{alias}"), self.visible(&alias));
         let filter = self.choices.pick(&["id > $1", "i2 = $1", "i4 = $1"]);
-        let strictness = self.choices.pick(&["", "", "", "", " STRICT"]);
+        let nature = self.choices.pick(&["STABLE", "STABLE", "STABLE", "STABLE STRICT", "VOLATILE"]);
         self.setup.push(format!(
-            "CREATE FUNCTION {name}(int8) RETURNS SETOF {table} LANGUAGE sql STABLE PARALLEL SAFE{strictness}
+            "CREATE FUNCTION {name}(int8) RETURNS SETOF {table} LANGUAGE sql {nature} PARALLEL SAFE
              AS $$ SELECT * FROM {table} {alias} WHERE {visible} AND {alias}.{filter} $$"
         ));
         format!("{name}({argument})")
