@@ -67,9 +67,14 @@ ensure_rust() {
 }
 
 ensure_build_tools() {
-    apt_ensure build-essential clang libclang-dev pkg-config libssl-dev sudo
+    apt_ensure build-essential clang libclang-dev sudo
     ensure_rust
+}
+
+# Only the tests inside the server need it.
+ensure_cargo_pgrx() {
     if [[ $(cargo pgrx --version 2>/dev/null) != "cargo-pgrx $PGRX_VERSION" ]]; then
+        apt_ensure pkg-config libssl-dev
         say "Installing cargo-pgrx $PGRX_VERSION (about five minutes, once)"
         cargo install --locked cargo-pgrx --version "$PGRX_VERSION" >&2
     fi
@@ -91,11 +96,22 @@ use_server() {
     [[ $(cat "$PGRX_HOME/config.toml" 2>/dev/null) == "$config" ]] || echo "$config" >"$PGRX_HOME/config.toml"
 }
 
-# Builds the extension in release mode and installs it for one server.
+our_version() {
+    cargo pkgid | sed 's/.*[#@]//'
+}
+
+# Builds the extension in release mode for one server, and puts its files where that says, below a root if one is given.
 install_extension() {
-    local pg_config=$1 sudo=()
+    local pg_config=$1 root=${2:-} libraries scripts version target run=()
     use_server "$pg_config"
-    [[ -w $("$pg_config" --pkglibdir) ]] || sudo=(--sudo)
     say "Building pg_winnow for $("$pg_config" --version) (a few minutes the first time)"
-    cargo pgrx install --release --pg-config "$pg_config" "${sudo[@]}" >&2
+    cargo build --release --lib --no-default-features --features "pg$(major_of "$pg_config")" >&2
+    libraries=$root$("$pg_config" --pkglibdir) scripts=$root$("$pg_config" --sharedir)/extension version=$(our_version)
+    target=$(cargo metadata --format-version 1 --no-deps | sed -E 's/.*"target_directory":"([^"]*)".*/\1/')
+    sed "s/@CARGO_VERSION@/$version/" pg_winnow.control >"$target/release/pg_winnow.control"
+    [[ -n $root || -w $libraries ]] || run=(sudo)
+    # `install` makes a new file, so a backend that has loaded the old one keeps it.
+    "${run[@]}" install -D "$target/release/libpg_winnow.so" "$libraries/pg_winnow.so"
+    "${run[@]}" install -D -m 644 sql/pg_winnow.sql "$scripts/pg_winnow--$version.sql"
+    "${run[@]}" install -m 644 "$target/release/pg_winnow.control" sql/pg_winnow--*--*.sql "$scripts"
 }

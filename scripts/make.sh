@@ -61,6 +61,7 @@ ensure_orms() {
 
 pgrx_test() {
     local options=() data
+    ensure_cargo_pgrx
     if [[ $(id -u) == 0 ]]; then
         # The socket goes in here, so the path must be short.
         data=$(mktemp -d /tmp/winnow.XXXXXX)
@@ -91,6 +92,7 @@ test)
         say "Testing inside PostgreSQL $major"
         pgrx_test
     fi
+    ensure_monitors "$major" "$pg_config" || skipped+=(--skip monitors::)
     read -ra names <<<"${SKIP:-}"
     for name in "${names[@]}"; do
         skipped+=(--skip "$name")

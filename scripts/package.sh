@@ -4,12 +4,11 @@
 build_packages() {
     local pg_config=$1 out=$2 major version name stage depends architecture
     apt_ensure dpkg-dev
-    use_server "$pg_config"
     major=$(major_of "$pg_config")
-    version=$(cargo pkgid | sed 's/.*[#@]//')
+    version=$(our_version)
     name=postgresql-$major-pg-winnow architecture=$(dpkg --print-architecture) stage=$(mktemp -d)
     say "Packaging pg_winnow $version for $("$pg_config" --version)"
-    cargo pgrx package --pg-config "$pg_config" --out-dir "$stage" >&2
+    install_extension "$pg_config" "$stage"
     find "$stage" -name '*.so' -exec strip --strip-unneeded {} +
     install -D LICENSE "$stage/usr/share/doc/$name/copyright"
     cp -R README.md docs "$stage/usr/share/doc/$name"

@@ -49,6 +49,18 @@ create_server() {
     fi
 }
 
+# Gives a private server pg_qualstats and pgaudit. It fails unless that is a copy of a Debian package, and apt has both for it.
+ensure_monitors() {
+    local major=$1 pg_config=$2 packages=("postgresql-$1-pg-qualstats" "postgresql-$1-pgaudit")
+    [[ -d $WINNOW_HOME/pg$major/lib/postgresql/$major ]] || return
+    [[ ! -e $("$pg_config" --pkglibdir)/pgaudit.so ]] || return 0
+    apt_refresh
+    apt-cache show "${packages[@]}" &>/dev/null || return
+    apt_ensure "${packages[@]}"
+    cp "/usr/share/postgresql/$major/extension/"{pg_qualstats,pgaudit}* "$("$pg_config" --sharedir)/extension"
+    cp "/usr/lib/postgresql/$major/lib/"{pg_qualstats,pgaudit}.so "$("$pg_config" --pkglibdir)"
+}
+
 # Sets pg_config to that of a private PostgreSQL of this major version.
 ensure_private_server() {
     local major=$1 prefix=$WINNOW_HOME/pg$1

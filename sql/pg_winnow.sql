@@ -12,6 +12,72 @@ LANGUAGE c VOLATILE STRICT PARALLEL UNSAFE ROWS 5 AS 'MODULE_PATHNAME', 'winnow_
 COMMENT ON FUNCTION winnow.explain(text) IS
     'Plans a statement, and gives the node for each subquery, join and set operation, or the reason why it has none';
 
+CREATE FUNCTION winnow.try_explain(query text)
+RETURNS TABLE (kind text, tables text, node text, reason text, hint text)
+LANGUAGE plpgsql VOLATILE STRICT PARALLEL UNSAFE ROWS 5 AS $$
+BEGIN
+    RETURN QUERY SELECT * FROM winnow.explain(query);
+    -- This keeps the rows, and releases the statement's locks.
+    RAISE SQLSTATE 'WN000';
+EXCEPTION
+    WHEN SQLSTATE 'WN000' THEN NULL;
+    WHEN OTHERS THEN
+        kind := 'error';
+        reason := SQLERRM;
+        RETURN NEXT;
+END
+$$;
+COMMENT ON FUNCTION winnow.try_explain(text) IS 'Like winnow.explain, but a text that cannot be planned gives a row of the kind error';
+
+-- It leaves the statement's changes in place.
+CREATE FUNCTION winnow._run(query text, deadline timestamptz) RETURNS TABLE (ms float8, rows int8, digest text)
+LANGUAGE c VOLATILE PARALLEL UNSAFE ROWS 1 AS 'MODULE_PATHNAME', 'winnow_run';
+
+-- All NULL if the time runs out. It is STABLE so that it runs under its caller's snapshot.
+CREATE FUNCTION winnow._trial(query text, mode text, time_limit interval, OUT ms float8, OUT rows int8, OUT digest text)
+LANGUAGE plpgsql STABLE PARALLEL UNSAFE AS $$
+DECLARE
+    deadline timestamptz := clock_timestamp() + time_limit;
+BEGIN
+    BEGIN
+        PERFORM set_config('winnow.mode', mode, true);
+        SELECT run.* INTO ms, rows, digest FROM winnow._run(query, deadline) run;
+        RAISE SQLSTATE 'WN000';
+    EXCEPTION
+        WHEN SQLSTATE 'WN000' THEN IF ms IS NULL THEN RAISE; END IF;
+        WHEN query_canceled THEN IF (clock_timestamp() >= deadline) IS NOT TRUE THEN RAISE; END IF;
+    END;
+END
+$$;
+
+CREATE FUNCTION winnow.compare(query text, stock_limit interval DEFAULT '1 minute',
+    OUT stock_ms float8, OUT winnow_ms float8, OUT stock_rows int8, OUT winnow_rows int8, OUT same_rows bool)
+LANGUAGE plpgsql VOLATILE PARALLEL UNSAFE AS $$
+DECLARE
+    mode text := CASE current_setting('winnow.mode', true) WHEN 'force' THEN 'force' ELSE 'auto' END;
+BEGIN
+    -- One statement, and so one snapshot. Ours runs first, and stock's finds the data cached.
+    SELECT stock.ms, ours.ms, stock.rows, ours.rows, stock.rows = ours.rows AND stock.digest = ours.digest
+    INTO stock_ms, winnow_ms, stock_rows, winnow_rows, same_rows
+    FROM winnow._trial(query, mode, NULL) ours,
+         winnow._trial(CASE WHEN ours.ms IS NOT NULL THEN query END, 'off', stock_limit) stock;
+END
+$$;
+COMMENT ON FUNCTION winnow.compare(text, interval) IS
+    'Runs a statement with and without pg_winnow under one snapshot, rolls it back, and compares times and rows';
+
+CREATE FUNCTION winnow._statements()
+RETURNS TABLE (userid oid, dbid oid, queryid int8, nodes text, rewrites text, reason text, estimated_gain float8,
+               calls int8, total_ms float8, stock_calls int8, stock_total_ms float8, spills int8, bytes_spilled int8)
+LANGUAGE c VOLATILE STRICT PARALLEL RESTRICTED AS 'MODULE_PATHNAME', 'winnow_read_statements';
+
+CREATE VIEW winnow.statements AS
+SELECT userid, dbid, queryid, string_to_array(nodes, ',') AS nodes, string_to_array(rewrites, ',') AS rewrites, reason,
+       estimated_gain, calls, total_ms, stock_calls, stock_total_ms, spills, bytes_spilled
+FROM winnow._statements();
+GRANT SELECT ON winnow.statements TO PUBLIC;
+COMMENT ON VIEW winnow.statements IS 'What pg_winnow did for each statement, or would do, and its time with and without that';
+
 CREATE FUNCTION winnow._stats()
 RETURNS TABLE (operator text, executions int8, parallel_executions int8, rows int8, spills int8, bytes_spilled int8,
                early_null_stops int8, bloom_rejections int8, scope text, stats_reset timestamptz)
@@ -24,7 +90,7 @@ COMMENT ON VIEW winnow.stats IS 'What each kind of node has done since the serve
 CREATE FUNCTION winnow.reset_stats() RETURNS void
 LANGUAGE c VOLATILE STRICT PARALLEL RESTRICTED AS 'MODULE_PATHNAME', 'winnow_reset_stats';
 REVOKE ALL ON FUNCTION winnow.reset_stats() FROM PUBLIC;
-COMMENT ON FUNCTION winnow.reset_stats() IS 'Sets the counts of winnow.stats to zero';
+COMMENT ON FUNCTION winnow.reset_stats() IS 'Sets the counts of winnow.stats to zero, and empties winnow.statements';
 
 CREATE FUNCTION winnow._loaded_by() RETURNS text
 LANGUAGE c STABLE STRICT PARALLEL RESTRICTED AS 'MODULE_PATHNAME', 'winnow_loaded_by';
@@ -71,6 +137,26 @@ LANGUAGE sql STABLE PARALLEL RESTRICTED SET search_path = pg_catalog, pg_temp AS
     ORDER BY is_role DESC LIMIT 1
 $$;
 
+-- A sentence for each thing that some workers of Citus lack.
+CREATE FUNCTION winnow._worker_advice() RETURNS text[]
+LANGUAGE plpgsql STABLE PARALLEL RESTRICTED SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_extension WHERE extname = 'citus') THEN
+        RETURN '{}';
+    END IF;
+    RETURN ARRAY(
+        SELECT format('These Citus workers %s: %s.', fault, string_agg(nodename || ':' || nodeport, ', ' ORDER BY nodename, nodeport))
+        FROM run_command_on_workers($worker$
+                SELECT CASE WHEN NOT EXISTS (SELECT FROM pg_catalog.pg_settings WHERE name = 'winnow.mode') THEN 'do not load the library'
+                            WHEN NOT EXISTS (SELECT FROM pg_catalog.pg_extension WHERE extname = 'pg_winnow') THEN 'lack the extension'
+                            ELSE '' END $worker$),
+             LATERAL (SELECT CASE WHEN success THEN result ELSE 'could not be asked' END) AS outcome(fault)
+        WHERE fault <> '' GROUP BY fault ORDER BY fault);
+EXCEPTION WHEN insufficient_privilege THEN
+    RETURN '{}';
+END
+$$;
+
 -- This is not in C, since calling it would then load the library and hide the fault that it is meant to find.
 CREATE FUNCTION winnow.status(OUT active bool, OUT loaded_by text, OUT mode text, OUT version text, OUT advice text)
 LANGUAGE plpgsql STABLE PARALLEL RESTRICTED SET search_path = pg_catalog, pg_temp AS $$
@@ -100,7 +186,11 @@ BEGIN
     IF mode = 'off' THEN
         steps := steps || 'It is switched off. Run: SET winnow.mode = auto;'::text;
     END IF;
-    advice := array_to_string(steps, E'\n');
+    IF mode = 'observe' AND (current_setting('compute_query_id') = 'off' OR current_setting('compute_query_id') = 'auto'
+                             AND NOT EXISTS (SELECT FROM pg_settings WHERE name = 'pg_stat_statements.max')) THEN
+        steps := steps || 'Statements have no query ids, so none is recorded. Run: SET compute_query_id = on;'::text;
+    END IF;
+    advice := nullif(array_to_string(steps || winnow._worker_advice(), E'\n'), '');
 END
 $$;
 COMMENT ON FUNCTION winnow.status() IS 'Whether pg_winnow is active in this connection, how it was loaded, and what to do if not';

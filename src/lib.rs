@@ -48,7 +48,7 @@ pub unsafe extern "C-unwind" fn _PG_init() {
         pg::error::entry(|| {
             pg::settings::define();
             node::registry::register(OPERATORS);
-            node::statistics::reserve();
+            pg::shared_memory::reserve(node::statistics::BYTES + node::statements::RESERVED_BYTES);
             hooks::install();
         });
     }

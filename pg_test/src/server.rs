@@ -155,7 +155,15 @@ impl Server {
             chown(&directory, Some(user), Some(group))?;
             janitor.uid(user).gid(group);
         }
-        Ok(Self { janitor: janitor.current_dir("/").spawn()?, directory, bin, owner, excused: 0, preload: None, port: 5432 })
+        Ok(Self {
+            janitor: janitor.current_dir("/").spawn()?,
+            directory,
+            bin,
+            owner,
+            excused: 0,
+            preload: None,
+            port: 5432,
+        })
     }
 
     fn configure(&self, settings: &str) -> Result<()> {
@@ -209,11 +217,15 @@ impl Server {
     }
 
     pub fn connect_to(&self, database: &str) -> Result<Session> {
+        self.connect_as("postgres", database)
+    }
+
+    pub fn connect_as(&self, user: &str, database: &str) -> Result<Session> {
         Ok(Session::new(
             postgres::Config::new()
                 .host_path(&self.directory)
                 .port(self.port)
-                .user("postgres")
+                .user(user)
                 .dbname(database)
                 .connect(postgres::NoTls)?,
         ))

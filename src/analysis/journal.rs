@@ -1,13 +1,17 @@
 //! The reasons behind the planner's choices. They are kept only while `winnow.explain` plans its statement.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, CString, c_char};
 
-use pgrx::pg_sys::{PlannedStmt, PlannerInfo, Query, RangeTblEntry, RelOptInfo, SubLink};
+use pgrx::pg_sys::{
+    OpExpr, Plan, PlannedStmt, PlannerInfo, Query, RangeTblEntry, RelOptInfo, SubLink, SubLinkType, SubPlan,
+};
 
-use super::Reason;
 use super::names::names;
+use super::plans::{comparisons, exprs_of, subplans_in};
+use super::summary::{self, Part};
+use super::{Reason, tree};
 use crate::pg::walk::each_node;
-use crate::pg::{Pg, Scoped};
+use crate::pg::{Pg, Scoped, sys};
 
 /// Names a subquery by its query id, which is otherwise unused there and survives the planner's copies, as its
 /// address would not. Only `winnow.explain` assigns one. Zero names none.
@@ -93,6 +97,9 @@ pub struct Journal {
     /// Each with the names of its tables.
     pub rules: Vec<(Rule, Vec<u8>, Result<(), Reason>)>,
     pub reasons: Vec<(Subject, Reason)>,
+    /// The number, the kind and the operator of each subplan that was called before the plan was edited. A subquery of an
+    /// inlined function has no [`Subject`], and is known only by this.
+    pub unnamed: Vec<(i32, SubLinkType::Type, Option<CString>)>,
     pub offers: Vec<Offer>,
     pub groupings: Vec<Grouping>,
     /// The address of each plan that was made, with its topmost level.
@@ -131,10 +138,12 @@ pub fn is_kept() -> bool {
 
 /// The first reason for a subquery stands.
 pub fn note(subquery: Subject, reason: Reason) {
+    summary::note_reason(Part::Subquery, reason);
     write(|journal| journal.reasons.push((subquery, reason)));
 }
 
 pub fn note_subqueries(query: Pg<Query>, reason: Reason) {
+    summary::note_reason(Part::Subquery, reason);
     if is_kept() {
         each_node(query, |node| {
             node.cast::<SubLink>().into_iter().for_each(|link| note(Subject::subquery(link.subquery()), reason));
@@ -148,6 +157,11 @@ pub fn note_offer(
     work: impl FnOnce() -> Work,
     costs: Result<[f64; 2], Reason>,
 ) {
+    let stock = || relation.pathlist().first().map_or(0.0, |path| path.total_cost());
+    summary::note_reason(
+        Part::Relation,
+        costs.map_or_else(|reason| reason, |[ours, _]| Reason::by_cost(stock(), ours)),
+    );
     if is_kept() {
         let offer = Offer { level: root.address(), members: relation.relids().members(), work: work(), costs };
         write(|journal| journal.offers.push(offer));
@@ -161,13 +175,14 @@ pub fn note_grouping(
     stock: f64,
     costs: Result<[f64; 2], Reason>,
 ) {
-    let reason =
-        costs.map_or_else(|reason| reason, |[serial, parallel]| Reason::Cost { stock, ours: serial.min(parallel) });
+    let reason = costs.map_or_else(|reason| reason, |[serial, parallel]| Reason::by_cost(stock, serial.min(parallel)));
+    summary::note_reason(Part::Grouping, reason);
     let (level, relation) = (root.address(), relation.address());
     write(|journal| journal.groupings.push(Grouping { level, relation, name, kind: kind.into(), reason }));
 }
 
 pub fn note_rule<'a>(rule: Rule, tables: impl Iterator<Item = Pg<'a, RangeTblEntry>>, outcome: Result<(), Reason>) {
+    outcome.err().into_iter().for_each(|reason| summary::note_reason(Part::Rule, reason));
     if is_kept() {
         let tables = names(tables);
         write(|journal| journal.rules.push((rule, tables, outcome)));
@@ -176,11 +191,29 @@ pub fn note_rule<'a>(rule: Rule, tables: impl Iterator<Item = Pg<'a, RangeTblEnt
 
 /// The rewritten statement is not the one that will run.
 pub fn withdraw_rules(reason: Reason) {
+    summary::note_reason(Part::Rule, reason);
     write(|journal| journal.rules.iter_mut().for_each(|(.., outcome)| *outcome = outcome.and(Err(reason))));
 }
 
 pub fn note_joined(what: Joined, name: &'static CStr) {
     write(|journal| journal.joined.push((what, name)));
+}
+
+pub fn note_subplans(statement: Pg<PlannedStmt>) {
+    if is_kept() {
+        let called = |plan: Pg<'_, Plan>| {
+            let subplans = exprs_of(plan).0.into_iter().flat_map(subplans_in).chain(plan.initPlan().iter());
+            let describe = |subplan: Pg<SubPlan>| {
+                let first =
+                    comparisons(subplan.testexpr(), subplan.subLinkType() == SubLinkType::ALL_SUBLINK).first().copied();
+                let operator = first.and_then(Pg::cast::<OpExpr>).and_then(|test| sys::operator_name(test.opno()));
+                (subplan.plan_id(), subplan.subLinkType(), operator)
+            };
+            Vec::from_iter(subplans.filter(|subplan| subplan.subLinkType() != SubLinkType::CTE_SUBLINK).map(describe))
+        };
+        let all = Vec::from_iter(tree::plans(statement).into_iter().flat_map(called));
+        write(|journal| journal.unnamed = all);
+    }
 }
 
 pub fn note_top_level(root: Pg<PlannerInfo>) {

@@ -13,6 +13,7 @@ mod reason;
 pub mod renaming;
 pub mod sites;
 mod stability;
+pub mod summary;
 pub mod traps;
 pub mod tree;
 

@@ -153,7 +153,11 @@ fn own_conduct_of_plan(top: Pg<Plan>, called: &mut Vec<i32>) -> Conduct {
             T_RecursiveUnion | T_WorkTableScan | T_WindowAgg | T_ProjectSet | T_Limit => Conduct::Fallible,
             T_CustomScan if tree::is_ours(plan.to()) => Conduct::Infallible,
             // Another extension makes a table's rows of those of other plans.
-            T_CustomScan if plan.to::<CustomScan>().scanrelid() > 0 && !plan.to::<CustomScan>().custom_plans().is_empty() => Conduct::Fallible,
+            T_CustomScan
+                if plan.to::<CustomScan>().scanrelid() > 0 && !plan.to::<CustomScan>().custom_plans().is_empty() =>
+            {
+                Conduct::Fallible
+            }
             _ if is_complete => Conduct::Infallible,
             _ => Conduct::Unknown,
         };
@@ -169,7 +173,8 @@ fn own_conduct_of_plan(top: Pg<Plan>, called: &mut Vec<i32>) -> Conduct {
 
 /// The calls of a Function Scan, if they change nothing and are made only once. Each rescan then reads the same stored rows.
 pub fn stored_calls(plan: Pg<Plan>) -> Option<Pg<Node>> {
-    let is_obstacle = |node: Pg<Node>| exec_param(node).is_some() || node.is::<SubPlan>() || calls(node, &may_change_state);
+    let is_obstacle =
+        |node: Pg<Node>| exec_param(node).is_some() || node.is::<SubPlan>() || calls(node, &may_change_state);
     plan.cast::<pg_sys::FunctionScan>()?.functions().tree().filter(|&functions| !any_node(functions, is_obstacle))
 }
 

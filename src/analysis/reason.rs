@@ -6,11 +6,13 @@ use crate::pg::settings::Switch;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reason {
-    /// The total costs of the two plans.
+    /// The total costs of the two plans, of which stock's is the lower.
     Cost {
         stock: f64,
         ours: f64,
     },
+    WholePlan,
+    Excluded,
     /// The name of a setting that is off.
     Switch(&'static CStr),
     Unhashable,
@@ -58,17 +60,27 @@ pub enum Reason {
 }
 
 impl Reason {
-    /// The reason, and a hint.
+    /// For a part of a plan that had both forms, and kept stock's.
+    pub fn by_cost(stock: f64, ours: f64) -> Self {
+        if stock <= ours { Reason::Cost { stock, ours } } else { Reason::WholePlan }
+    }
+
+    /// The reason, and a hint. `hints.rs` of the server's tests follows each one that says what to do.
     pub fn describe(self) -> (String, String) {
         let (reason, hint) = match self {
             Reason::Cost { stock, ours } => {
-                let why = if ours < stock {
-                    "Stock's plan starts sooner, or keeps an order that the query needs."
-                } else {
-                    "If the row estimates are wrong, run ANALYZE."
-                };
                 let reason = format!("cost: {stock:.2} for stock, {ours:.2} for pg_winnow");
-                return (reason, format!("{why} To compare times, SET winnow.mode = force."));
+                return (
+                    reason,
+                    "If the row estimates are wrong, run ANALYZE. To compare times, SET winnow.mode = force.".into(),
+                );
+            }
+            Reason::WholePlan => (
+                "the whole plan is no cheaper with pg_winnow's node",
+                "Stock's costs about as much, starts sooner, keeps an order or needs no Gather. To compare times, SET winnow.mode = force.",
+            ),
+            Reason::Excluded => {
+                ("switch: winnow.stock_query_ids lists the statement", "Take its query id out of that setting.")
             }
             Reason::Switch(name) => {
                 let name = name.to_string_lossy();
@@ -82,7 +94,7 @@ impl Reason {
             Reason::NoEquality => ("no equality between the two sides", "A hash join needs one."),
             Reason::SideEffects => (
                 "volatile function or row lock",
-                "Declare the function STABLE if it is, or move it and FOR UPDATE to an outer query.",
+                "Declare the function STABLE if it is, or move it to an outer query, above OFFSET 0.",
             ),
             Reason::TooManyColumns => ("limit: more than 64 columns", "Compare some of the columns as one ROW value."),
             Reason::TooDeep => ("limit: nested too deeply", "Store the inner part's rows in a table first."),
@@ -109,7 +121,7 @@ impl Reason {
             Reason::Foreign => ("a foreign server could run the join", "Pushing it down saves fetching the rows."),
             Reason::ForeignWrite => (
                 "another extension takes part in the write",
-                "It may read the plan, and knows only stock's joins. Select the rows' keys in a MATERIALIZED WITH query.",
+                "It may read the plan, and knows only stock's joins. Store the rows' keys in a table first.",
             ),
             Reason::Gated => (
                 "a condition with no columns, on PostgreSQL 15 or 16",
@@ -117,11 +129,11 @@ impl Reason {
             ),
             Reason::CouldFail => (
                 "a join could raise an error that stock would not",
-                "An expression in the statement can fail on some rows. Compute it in a MATERIALIZED WITH query.",
+                "An expression in the statement can fail on some rows. Store its results in a table first.",
             ),
             Reason::MayVary => (
                 "the subquery could give different rows when run twice",
-                "If NULL need not be told from false, write IS TRUE after the test.",
+                "If it is an IN whose NULL need not be told from false, write IS TRUE after it.",
             ),
             Reason::EvaluatedOnce => ("stock evaluates it only once", "It uses no column of the outer query."),
             Reason::Complex => (
@@ -130,13 +142,16 @@ impl Reason {
             ),
             Reason::Rechecked => (
                 "a join would change how a concurrently updated row is rechecked",
-                "Move the test out of the LATERAL or correlated subquery, or compute it in a MATERIALIZED WITH query.",
+                "Move the test out of the LATERAL or correlated subquery.",
             ),
             Reason::Position => (
                 "the subquery is in a place that is not rewritten",
                 "Tests are served in WHERE, ON, HAVING and select lists, outside row security policies and MERGE.",
             ),
-            Reason::OtherPlanner => ("another extension made the plan", "Its plans are left as they are."),
+            Reason::OtherPlanner => (
+                "another extension made the plan",
+                "It runs the statement in its own way. EXPLAIN shows the nodes of Citus's tasks.",
+            ),
             Reason::Small => ("stock's plan is cheap", "If the row estimates are wrong, run ANALYZE."),
             Reason::Correlated => {
                 ("it runs for each row of another query", "Stock's node starts sooner. A lookup may serve its input.")

@@ -146,9 +146,10 @@ impl<'a> Sites<'a> {
                 let own = Demand { stop, is_whole, is_rerun, scale: if is_rerun { times } else { 1.0 } };
                 let loop_params = [&loop_params[..], &subplan.parParam()].concat();
                 match place.get().and_then(Pg::as_plan).filter(|_| subplan.subLinkType() == SubLinkType::CTE_SUBLINK) {
-                    Some(plan) => this
-                        .ctes
-                        .push((subplan.plan_id(), Site { place, plan, parent: None, loop_params, demand: own, is_fixed: false })),
+                    Some(plan) => this.ctes.push((
+                        subplan.plan_id(),
+                        Site { place, plan, parent: None, loop_params, demand: own, is_fixed: false },
+                    )),
                     None => this.add(place, None, loop_params, own),
                 }
             }
@@ -178,8 +179,7 @@ impl<'a> Sites<'a> {
             let (id, Site { place, loop_params, demand, .. }) = self.ctes.swap_remove(last);
             let scans =
                 self.nodes.iter().filter(|site| site.plan.cast::<CteScan>().is_some_and(|scan| scan.ctePlanId() == id));
-            let stop =
-                scans.map(|scan| scan.demand.stop).max().unwrap_or(Stop::Early);
+            let stop = scans.map(|scan| scan.demand.stop).max().unwrap_or(Stop::Early);
             self.add(place, None, loop_params, Demand { stop, ..demand });
         }
         Some(self.nodes[index].clone())

@@ -15,6 +15,7 @@ pub const USUAL_NODES: usize = 8;
 
 pub const ADAPTIVE_JOIN: &CStr = c"WinnowAdaptiveJoin";
 pub const KEY_SCAN: &CStr = c"WinnowKeyScan";
+pub const LOOKUP: &CStr = c"WinnowLookup";
 pub const AGGREGATE: &CStr = c"WinnowAggregate";
 pub const DISTINCT: &CStr = c"WinnowDistinct";
 pub const UNION: &CStr = c"WinnowUnion";
@@ -23,6 +24,14 @@ pub const GROUPINGS: [&CStr; 3] = [AGGREGATE, DISTINCT, UNION];
 /// All nodes of a statement, those of its subplans included.
 pub fn plans(statement: Pg<PlannedStmt>) -> Vec<Pg<Plan>> {
     plans_under(statement.subplans().entries().flatten().chain([statement.planTree()]))
+}
+
+/// Whether it is a lone node of stock's, as for a statement that fetches a row by its key.
+pub fn is_one_node(statement: Pg<PlannedStmt>) -> bool {
+    let top = statement.planTree();
+    top.as_scan().is_some()
+        && !matches!(top.tag(), NodeTag::T_CustomScan | NodeTag::T_SubqueryScan)
+        && statement.subplans().is_empty()
 }
 
 /// These nodes, and all below them.

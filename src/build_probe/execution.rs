@@ -131,7 +131,7 @@ impl<'e> BuildProbe<'e> {
 
     /// Adds what this participant has done since the last call to `winnow.stats`, and to the run's own counters.
     fn report(&mut self) {
-        self.run.iter_mut().for_each(|run| statistics::add(self.node.plan().to(), run.join.report().into()));
+        self.run.iter_mut().for_each(|run| statistics::add(self.node, run.join.report().into()));
     }
 
     /// Those of a parent's filters that can test the rows of each side. A row that is dropped must take only its own

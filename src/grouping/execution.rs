@@ -94,7 +94,7 @@ impl<'e> GroupingRun<'e> {
 
     /// Adds what this participant has done since the last call to `winnow.stats`, and to the run's own counters.
     fn report(&mut self) {
-        self.run.iter_mut().for_each(|run| statistics::add(self.node.plan().to(), run.grouping.report().into()));
+        self.run.iter_mut().for_each(|run| statistics::add(self.node, run.grouping.report().into()));
     }
 }
 

@@ -4,11 +4,11 @@ use std::ffi::CStr;
 
 use pgrx::pg_sys::{self, Datum, FunctionCallInfo, Pg_finfo_record};
 
-use super::activation;
 use super::report::{self, Finding};
-use crate::node::statistics;
+use super::{activation, compare};
+use crate::node::{statements, statistics};
 use crate::pg::error::entry;
-use crate::pg::{Pg, sys};
+use crate::pg::{Pg, deadline, sys};
 
 macro_rules! sql_function {
     ($name:ident, $info:ident, $body:expr) => {
@@ -34,8 +34,11 @@ sql_function!(winnow_version, pg_finfo_winnow_version, |_| text(env!("CARGO_PKG_
 sql_function!(winnow_loaded_by, pg_finfo_winnow_loaded_by, |_| text(activation::loaded_by()));
 sql_function!(winnow_explain, pg_finfo_winnow_explain, explain);
 sql_function!(winnow_read_stats, pg_finfo_winnow_read_stats, read_stats);
+sql_function!(winnow_read_statements, pg_finfo_winnow_read_statements, read_statements);
+sql_function!(winnow_run, pg_finfo_winnow_run, run);
 sql_function!(winnow_reset_stats, pg_finfo_winnow_reset_stats, |_| {
     statistics::reset();
+    statements::reset();
     Datum::null()
 });
 
@@ -61,9 +64,28 @@ fn return_rows(call: Call, rows: impl IntoIterator<Item = Vec<Option<Datum>>>) -
     Datum::null()
 }
 
+/// # Safety
+/// The function must have so many arguments.
+unsafe fn argument(call: Call, index: usize) -> Option<Datum> {
+    // SAFETY: the caller vouches for it.
+    let argument = unsafe { *(*call.raw()).args.as_ptr().add(index) };
+    (!argument.isnull).then_some(argument.value)
+}
+
+/// # Safety
+/// The function's first argument must be text.
+unsafe fn query_of(call: Call<'_>) -> &CStr {
+    // SAFETY: the caller vouches for it.
+    unsafe { argument(call, 0).map_or(c"", |query| CStr::from_ptr(sys::text_to_cstring(query.cast_mut_ptr()))) }
+}
+
+fn float(value: f64) -> Datum {
+    value.to_bits().into()
+}
+
 fn explain(call: Call) -> Datum {
-    // SAFETY: the function is strict, and its argument is text.
-    let query = unsafe { CStr::from_ptr(sys::text_to_cstring((*(*call.raw()).args.as_ptr()).value.cast_mut_ptr())) };
+    // SAFETY: the function takes text.
+    let query = unsafe { query_of(call) };
     let rows = report::explain(query).into_iter().map(|Finding { kind, tables, outcome }| {
         let (reason, hint) = outcome.as_ref().err().map(|reason| reason.describe()).unzip();
         vec![Some(text(kind)), Some(text(tables)), outcome.ok().map(text), reason.map(text), hint.map(text)]
@@ -77,6 +99,35 @@ fn read_stats(call: Call) -> Datum {
     let rows = snapshot.operators.into_iter().map(|(name, counts)| {
         let counts = counts.map(|count| Some(Datum::from(count)));
         [&[Some(text(name.to_bytes()))], &counts[..], &[Some(text(scope)), snapshot.reset_at.map(Datum::from)]].concat()
+    });
+    return_rows(call, rows)
+}
+
+fn run(call: Call) -> Datum {
+    // SAFETY: the function takes text and a time.
+    let (query, time) = unsafe { (query_of(call), argument(call, 1)) };
+    let outcome = deadline::until(time.map(|time| time.value() as i64), || compare::run(query));
+    let digest = outcome.digest.map(|digest| text(digest.to_string()));
+    return_rows(call, [vec![Some(float(outcome.time.as_secs_f64() * 1000.0)), Some(outcome.rows.into()), digest]])
+}
+
+/// As in pg_stat_statements, all that tells of another user's statement takes `pg_read_all_stats`.
+fn read_statements(call: Call) -> Datum {
+    let user = sys::GetUserId();
+    let sees_all = sys::has_privs_of_role(user, pg_sys::ROLE_PG_READ_ALL_STATS.into());
+    let rows = statements::read().into_iter().map(|entry| {
+        let description = [
+            Some(entry.query.into()),
+            Some(text(entry.node_names().join(","))),
+            Some(text(entry.changes().names().join(","))),
+            entry.reason().map(text),
+            (entry.gain > 0.0).then(|| float(entry.gain.into())),
+        ];
+        let description = description.map(|value| value.filter(|_| sees_all || entry.user == u32::from(user)));
+        let runs = [1, 0].map(|side| [entry.calls[side].into(), float(entry.seconds[side] * 1000.0)]);
+        let counts = runs.into_iter().flatten().chain([entry.spills, entry.bytes_spilled].map(Datum::from));
+        let owners = [entry.user, entry.database].map(|oid| Some(Datum::from(oid)));
+        owners.into_iter().chain(description).chain(counts.map(Some)).collect()
     });
     return_rows(call, rows)
 }

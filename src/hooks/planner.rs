@@ -9,7 +9,7 @@ use super::statement;
 use crate::analysis::{journal, planning};
 use crate::node::path::add_paths;
 use crate::pg::error::{entry, guard};
-use crate::pg::{JoinCall, PathSite, Pg, unguarded};
+use crate::pg::{JoinCall, PathSite, Pg, Scoped, unguarded};
 use crate::rewrite;
 
 #[derive(Clone, Copy)]
@@ -32,6 +32,14 @@ thread_local! {
     static UPPER: Cell<(usize, Option<usize>)> = const { Cell::new((0, None)) };
 }
 
+/// The address of a text that a SQL function of ours plans on the client's behalf.
+static STAND_IN: Scoped<usize> = Scoped::new();
+
+/// While `work` runs, a statement with this very text counts as the client's own, and so as read to its end.
+pub fn as_clients<T>(text: &CStr, work: impl FnOnce() -> T) -> T {
+    STAND_IN.during(Some(text.as_ptr().addr()), work).0
+}
+
 pub fn install() {
     use std::ptr::replace;
     // SAFETY: backends have one thread.
@@ -48,10 +56,13 @@ pub fn install() {
 /// Our groupings must meet every other path. TimescaleDB, which loads its hooks at a connection's first statement,
 /// derives its skip scans and vectorised aggregates from paths of stock's that ours would have displaced.
 fn offer_upper_paths_last() {
-    let (address, (count, last)) = (|hook: pg_sys::create_upper_paths_hook_type| hook.map(|it| it as usize), UPPER.get());
+    let (address, (count, last)) =
+        (|hook: pg_sys::create_upper_paths_hook_type| hook.map(|it| it as usize), UPPER.get());
     // SAFETY: backends have one thread, and the new hook calls the one that it replaces.
     unsafe {
-        if let Some(&next) = UPPER_HOOKS.get(count).filter(|_| count == 0 || address(pg_sys::create_upper_paths_hook) != last) {
+        if let Some(&next) =
+            UPPER_HOOKS.get(count).filter(|_| count == 0 || address(pg_sys::create_upper_paths_hook) != last)
+        {
             let mut earlier = EARLIER.get();
             earlier.upper[count] = std::ptr::replace(&raw mut pg_sys::create_upper_paths_hook, next);
             EARLIER.set(earlier);
@@ -82,11 +93,12 @@ unsafe extern "C-unwind" fn plan_statement(
         // An EXPLAIN with parameters has such a context too, and a copy of the client's text.
         let [own, clients] = [text, pg_sys::debug_query_string];
         let is_clients = || {
-            own == clients || (!own.is_null() && !clients.is_null() && CStr::from_ptr(own) == CStr::from_ptr(clients))
+            own == clients
+                || STAND_IN.with(|address| *address) == Some(own.addr())
+                || (!own.is_null() && !clients.is_null() && CStr::from_ptr(own) == CStr::from_ptr(clients))
         };
         let is_in_function = !pg_sys::ActivePortal.is_null() && !pg_sys::error_context_stack.is_null() && !is_clients();
         let work = || {
-            let is_in_function = is_in_function && !journal::is_kept();
             statement::plan(Pg::new(query), options as u32, is_in_function, &|query| Pg::new(plan(query.raw()))).raw()
         };
         entry(|| journal::during(text, work))

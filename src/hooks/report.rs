@@ -1,18 +1,16 @@
 //! `winnow.explain`: what became of each subquery, join, set operation and grouping of a statement.
 
 use std::ffi::CStr;
-use std::ptr::null_mut;
 
-use pgrx::PgSqlErrorCode;
-use pgrx::pg_sys::{self, CmdType, Node, NodeTag, Path, PlannedStmt, PlannerInfo, Query, SubLink};
+use pgrx::pg_sys::{self, Node, NodeTag, Path, PlannedStmt, PlannerInfo, Query, SubLink, SubLinkType};
 
 use super::statement;
+use super::text::Statement;
 use crate::analysis::journal::{self, Grouping, Joined, Journal, Subject};
 use crate::analysis::names::{names, tables_of};
 use crate::analysis::{Reason, tree};
 use crate::node::{path, registry};
-use crate::pg::error::raise;
-use crate::pg::settings::{MODE, MODE_NAME, Mode};
+use crate::pg::settings::{MODE, MODE_NAME, Mode, STOCK_QUERY_IDS};
 use crate::pg::walk::{any_node, each_node};
 use crate::pg::{Pg, compat, sys};
 
@@ -25,40 +23,20 @@ pub struct Finding {
 
 /// Plans one statement, which may have parameters, and runs nothing.
 pub fn explain(text: &CStr) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    for query in analyse(text) {
+    let (text, mut findings) = (Statement::analyse(text), Vec::new());
+    for &query in &text.queries {
+        let switch = match MODE.get() {
+            Mode::Off => Some(Reason::Switch(MODE_NAME)),
+            _ => STOCK_QUERY_IDS.contains(query.id()).then_some(Reason::Excluded),
+        };
         let mut report = Report::prepare(query);
-        let options = pg_sys::CURSOR_OPT_PARALLEL_OK as i32;
-        // SAFETY: the query has been analysed and rewritten.
-        let plan = || unsafe { Pg::new(sys::planner(query.raw(), text.as_ptr(), options, null_mut())) };
-        let (statement, journal) = journal::keep(text.as_ptr(), plan);
+        let (statement, journal) = journal::keep(text.text.as_ptr(), || text.plan(query));
         compat::check_table_privileges(statement);
         report.read(statement, &journal);
-        findings.append(&mut report.findings);
-    }
-    if MODE.get() == Mode::Off {
-        findings.iter_mut().for_each(|finding| finding.outcome = Err(Reason::Switch(MODE_NAME)));
+        let switched = |finding: Finding| Finding { outcome: switch.map_or(finding.outcome, Err), ..finding };
+        findings.extend(report.findings.into_iter().map(switched));
     }
     findings
-}
-
-/// Rules can make several queries of one statement.
-fn analyse(text: &CStr) -> Vec<Pg<'_, Query>> {
-    let refuse = |detail| raise(PgSqlErrorCode::ERRCODE_INVALID_PARAMETER_VALUE, "cannot explain this text", detail);
-    let (mut types, mut count) = (null_mut(), 0);
-    // SAFETY: each step gets what the one before made.
-    unsafe {
-        let Some([parsed]) = sys::pg_parse_query(text).exactly() else { refuse(c"It must be exactly one statement.") };
-        let query =
-            Pg::new(sys::parse_analyze_varparams(parsed.raw(), text.as_ptr(), &mut types, &mut count, null_mut()));
-        let creation = query.utilityStmt().and_then(Pg::cast::<pg_sys::CreateTableAsStmt>);
-        let query = creation.map_or(query, |creation| creation.query().to());
-        if query.commandType() == CmdType::CMD_UTILITY {
-            refuse(c"It must be SELECT, INSERT, UPDATE, DELETE, MERGE or CREATE TABLE AS.");
-        }
-        let queries = sys::QueryRewrite(query).iter();
-        queries.filter(|query| query.commandType() != CmdType::CMD_UTILITY).collect()
-    }
 }
 
 #[derive(Default)]
@@ -75,18 +53,8 @@ impl Report {
         each_node(query, |node| {
             if let Some(link) = node.cast::<SubLink>() {
                 let subquery = link.subquery();
-                let (kind, reason) = match link.subLinkType() {
-                    pg_sys::SubLinkType::ANY_SUBLINK | pg_sys::SubLinkType::ALL_SUBLINK => {
-                        ("IN subquery", Reason::Position)
-                    }
-                    pg_sys::SubLinkType::EXISTS_SUBLINK => ("EXISTS subquery", Reason::Position),
-                    _ => ("subquery", Reason::NotServed),
-                };
-                this.subqueries.push(Some(Finding {
-                    kind: kind.into(),
-                    tables: tables_of(subquery),
-                    outcome: Err(reason),
-                }));
+                let operator = link.operName().iter().next_back().map(|name| name.sval());
+                this.subqueries.push(Some(subquery_finding(link.subLinkType(), operator, subquery)));
                 Subject(this.subqueries.len()).assign_to(subquery);
             } else if let Some(query) = node.cast::<Query>().filter(|query| has_only_union_all(query.setOperations())) {
                 this.findings.push(Finding {
@@ -123,10 +91,15 @@ impl Report {
             let noted = journal.reasons.iter().find(|(known, _)| *known == subject);
             let in_place = joined
                 .or_else(|| tree::plans_under(plan).into_iter().filter_map(Pg::cast).find_map(registry::name_in_place));
-            self.report_subquery(
-                subject,
-                in_place.map(|name| Ok(name.to_string_lossy().into_owned())).or(noted.map(|&(_, reason)| Err(reason))),
-            );
+            let outcome =
+                in_place.map(|name| Ok(name.to_string_lossy().into_owned())).or(noted.map(|&(_, reason)| Err(reason)));
+            match journal.unnamed.iter().find(|(known, ..)| *known == number).filter(|_| subject.0 == 0) {
+                Some((_, kind, operator)) => {
+                    let found = subquery_finding(*kind, operator.as_deref(), level.parse());
+                    self.findings.push(Finding { outcome: outcome.unwrap_or(found.outcome), ..found });
+                }
+                None => self.report_subquery(subject, outcome),
+            }
             self.read_level(level, journal);
         }
     }
@@ -189,7 +162,7 @@ impl Report {
             .and_then(|join| journal.name_of(Joined::Stock(join.innerjoinpath().total_cost(), path.rows())));
         let outcome = match (path::node_name(path).or(replaced), ours) {
             (Some(name), _) => Ok(name.to_string_lossy().into_owned()),
-            (None, Some(ours)) => Err(Reason::Cost { stock: path.total_cost(), ours }),
+            (None, Some(ours)) => Err(Reason::by_cost(path.total_cost(), ours)),
             // Older servers do not call the hook for a join with such a condition.
             (None, None) => Err(offers.clone().find_map(|offer| offer.costs.err()).unwrap_or(Reason::Gated)),
         };
@@ -204,6 +177,20 @@ impl Report {
         let entries = members.iter().filter_map(|&index| root.parse().rtable().numbered(index));
         self.findings.push(Finding { kind, tables: names(entries), outcome });
     }
+}
+
+/// With the reason that holds unless another is noted. IN has no operator of its own.
+fn subquery_finding(link: SubLinkType::Type, operator: Option<&CStr>, subquery: Pg<Query>) -> Finding {
+    let (kind, reason) = match (link, operator.map(CStr::to_bytes)) {
+        (SubLinkType::ANY_SUBLINK, None | Some(b"=")) | (SubLinkType::ALL_SUBLINK, Some(b"<>")) => {
+            ("IN subquery", Reason::Position)
+        }
+        (SubLinkType::ANY_SUBLINK, _) => ("ANY subquery", Reason::Position),
+        (SubLinkType::ALL_SUBLINK, _) => ("ALL subquery", Reason::Position),
+        (SubLinkType::EXISTS_SUBLINK, _) => ("EXISTS subquery", Reason::Position),
+        _ => ("subquery", Reason::NotServed),
+    };
+    Finding { kind: kind.into(), tables: tables_of(subquery), outcome: Err(reason) }
 }
 
 /// `None` unless the path is a join or a set operation. An operator's offer may say more.

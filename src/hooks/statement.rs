@@ -2,12 +2,15 @@
 
 use pgrx::pg_sys::{self, CmdType, PlannedStmt, Query, RTEKind, RangeTblEntry};
 
-use super::{activation, foreign_write};
+use super::{activation, foreign_write, observe};
 use crate::analysis::planning::{self, Planning};
 use crate::analysis::sites::{Caller, Sites};
+use crate::analysis::summary::{self, Summary};
 use crate::analysis::{Reason, journal, tree};
+use crate::in_place::edit::Editor;
 use crate::node::plan::{show_opaque_nodes, with_nodes};
 use crate::node::registry;
+use crate::node::statements::{self, Used};
 use crate::ops::{join, key_scan, lookup};
 use crate::pg::settings::{self, Mode};
 use crate::pg::{Pg, compat, globals, plan_cache};
@@ -19,7 +22,7 @@ const WORTH_REPLANNING: f64 = 60_000.0;
 /// The cost of index probes is mostly that of reads from disk, which fewer repeats do not save.
 const ROWS_WORTH_REPLANNING: f64 = 20_000.0;
 
-type Planner<'f, 'a> = &'f dyn Fn(Pg<'a, Query>) -> Pg<'a, PlannedStmt>;
+pub type Planner<'f, 'a> = &'f dyn Fn(Pg<'a, Query>) -> Pg<'a, PlannedStmt>;
 
 pub fn plan<'a>(
     query: Pg<'a, Query>,
@@ -27,10 +30,13 @@ pub fn plan<'a>(
     is_in_function: bool,
     planner: Planner<'_, 'a>,
 ) -> Pg<'a, PlannedStmt> {
-    if settings::MODE.get() == Mode::Off || !activation::is_created() {
-        let statement = planning::CURRENT.during(None, || marker::during(None, || planner(query)).0).0;
-        journal::note_plan(statement);
-        return statement;
+    let (mode, id) = (settings::MODE.get(), query.id());
+    if mode == Mode::Off || !activation::is_created() {
+        return plan_as_stock(query, planner);
+    }
+    if settings::STOCK_QUERY_IDS.contains(id) {
+        note_reason(id, Reason::Excluded);
+        return plan_as_stock(query, planner);
     }
     // A cursor can go backward over a scan, and WHERE CURRENT OF can find its row. Neither works on a join.
     let is_plain_portal = options & (pg_sys::CURSOR_OPT_PARALLEL_OK | pg_sys::CURSOR_OPT_NO_SCROLL) != 0;
@@ -42,19 +48,56 @@ pub fn plan<'a>(
         is_ordered: may_ask_for_order(query),
         has_foreign_write: foreign_write::is_in,
     };
-    let statement = choose(query, caller, planner);
-    let top = statement.planTree();
-    // This spares the statements that only fetch a row by its key.
-    let is_trivial = top.lefttree().is_none() && top.total_cost() < 4.0 * globals::random_page_cost();
-    if !is_trivial || !statement.subplans().is_empty() || settings::is_forced() {
-        let mut sites = Sites::of(statement, caller);
-        registry::operators().iter().for_each(|operator| operator.edit_plan(&mut sites));
-        show_opaque_nodes(&sites);
+    if mode == Mode::Observe && !journal::is_kept() {
+        return observe::plan(query, caller, planner);
+    }
+    let (statement, summary) = summary::during(|| {
+        let statement = choose(query, caller, planner);
+        edit(statement, caller);
+        statement
+    });
+    if !summary.changes.is_empty() {
+        Editor::new(statement).add_note(summary.changes.note());
+    } else if id != 0 && !is_cheap(statement) && Used::of(statement).is_empty() {
+        note_main_reason(id, statement, &summary);
     }
     statement
 }
 
-fn choose<'a>(query: Pg<'a, Query>, caller: Caller, planner: Planner<'_, 'a>) -> Pg<'a, PlannedStmt> {
+pub fn plan_as_stock<'a>(query: Pg<'a, Query>, planner: Planner<'_, 'a>) -> Pg<'a, PlannedStmt> {
+    let statement = planning::CURRENT.during(None, || marker::during(None, || planner(query)).0).0;
+    journal::note_plan(statement);
+    statement
+}
+
+fn note_reason(id: i64, reason: Reason) {
+    if !journal::is_kept() {
+        statements::note_reason(id, reason);
+    }
+}
+
+/// For a statement that we leave as it is. One that is cheap, or has nothing for us, gets no entry.
+pub fn note_main_reason(id: i64, statement: Pg<PlannedStmt>, summary: &Summary) {
+    summary.main_reason().filter(|_| !is_cheap(statement)).into_iter().for_each(|reason| note_reason(id, reason));
+}
+
+pub fn is_cheap(statement: Pg<PlannedStmt>) -> bool {
+    cost(statement) < WORTH_REPLANNING * globals::cpu_operator_cost() && !settings::is_forced()
+}
+
+pub fn edit(statement: Pg<PlannedStmt>, caller: Caller) {
+    let top = statement.planTree();
+    // This spares the statements that only fetch a row by its key.
+    let is_trivial = top.lefttree().is_none() && top.total_cost() < 4.0 * globals::random_page_cost();
+    if !is_trivial || !statement.subplans().is_empty() || settings::is_forced() {
+        journal::note_subplans(statement);
+        let mut sites = Sites::of(statement, caller);
+        registry::operators().iter().for_each(|operator| operator.edit_plan(&mut sites));
+        show_opaque_nodes(&sites);
+    }
+}
+
+pub fn choose<'a>(query: Pg<'a, Query>, caller: Caller, planner: Planner<'_, 'a>) -> Pg<'a, PlannedStmt> {
     let (may_rewrite, may_join_target) = (rewrite::may_apply(query), foreign_write::may_join_target(query));
     let plan_once = |query, has_foreign_write, markers| {
         plan_once(query, Planning::new(has_foreign_write, caller.is_read_whole), markers, planner)
@@ -63,7 +106,7 @@ fn choose<'a>(query: Pg<'a, Query>, caller: Caller, planner: Planner<'_, 'a>) ->
     let original = (may_rewrite || may_join_target).then(|| query.deep_copy());
     let Planned { statement: plain, has_nodes, .. } = plan_once(query, false, None);
     let Some(original) = original else { return plain };
-    let is_too_cheap = cost(plain) < WORTH_REPLANNING * globals::cpu_operator_cost() && !settings::is_forced();
+    let is_too_cheap = is_cheap(plain);
     let may_rewrite = may_rewrite && (!is_too_cheap || journal::is_kept());
     let must_replan = has_nodes || journal::is_kept();
     if may_join_target && (may_rewrite || must_replan) && foreign_write::is_in(plain) {
@@ -77,7 +120,8 @@ fn choose<'a>(query: Pg<'a, Query>, caller: Caller, planner: Planner<'_, 'a>) ->
     if join::only_tests_few_rows(&sites) {
         return plain;
     }
-    let Some(Rewritten { query, markers, needs_fresh_snapshot }) = rewrite::apply(original, facts_of(&sites, caller))
+    let Some(Rewritten { query, markers, changes, needs_fresh_snapshot }) =
+        rewrite::apply(original, facts_of(&sites, caller))
     else {
         return plain;
     };
@@ -96,11 +140,16 @@ fn choose<'a>(query: Pg<'a, Query>, caller: Caller, planner: Planner<'_, 'a>) ->
         journal::withdraw_rules(Reason::Complex);
         return plain;
     }
-    let reason = Reason::Cost { stock: cost(plain), ours: cost(statement) };
+    let reason = match Reason::by_cost(cost(plain), cost(statement)) {
+        Reason::WholePlan => Reason::Small,
+        costs => costs,
+    };
     markers.iter().for_each(|marker| journal::note(marker.origin.subject, reason));
     // Stock charges a hash join for storing each row, and a hashed subquery only for hashing it, though it stores it too.
     let storing = markers.iter().map(|marker| marker.inner_rows).sum::<f64>() * globals::cpu_tuple_cost();
     if settings::is_forced() || (!is_too_cheap && cost(statement) < cost(plain) + storing) {
+        compat::drop_repeated_checks(statement, plain);
+        summary::note_rewrites(changes);
         return statement;
     }
     journal::withdraw_rules(reason);

@@ -3,6 +3,7 @@
 use pgrx::pg_sys::{self, Node, Oid, Plan, ProjectSet, ScalarArrayOpExpr};
 
 use super::edit::Editor;
+use crate::analysis::summary::{self, Change};
 use crate::node::plan::entries;
 use crate::pg::conditions::{case, comparison};
 use crate::pg::walk::substitute;
@@ -25,6 +26,7 @@ pub struct Hashing<'a> {
 /// `CASE WHEN cardinality(array) >= 9 THEN hashed ELSE unchanged END`. The hashed form takes no NULL or empty array.
 pub fn hash_arrays<'a>(editor: &mut Editor<'a>, plan: Pg<'a, Plan>, hashing: &dyn Fn(Pg<Node>) -> Option<Hashing<'a>>) {
     let (none, call) = (pg_sys::InvalidOid, pg_sys::CoercionForm::COERCE_EXPLICIT_CALL);
+    summary::note_change(Change::HashedArray);
     // SAFETY: both branches are the original's comparison, and the operator has checked that the array lasts.
     unsafe {
         let qual = substitute(plan.qual(), |node| {

@@ -30,7 +30,7 @@ impl Counters {
             early_null_stops: 0,
             bloom_rejections: self.tables[Counter::FilterRejected],
         };
-        statistics::add(node.plan().to(), counts);
+        statistics::add(node, counts);
     }
 
     pub fn explain(&self, printer: &Printer) {

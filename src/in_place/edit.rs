@@ -12,6 +12,7 @@ use super::probe_plans::{Probe, Search};
 use super::{Key, Keys, Spec, Sublink};
 use crate::analysis::hazards::ReadAhead;
 use crate::analysis::plans::{below_material, exec_param, has_rechecks, params_in, subplans_in};
+use crate::analysis::summary::{self, Change};
 use crate::analysis::tree;
 use crate::expr::equality::Equality;
 use crate::expr::spellings::Compared;
@@ -373,6 +374,7 @@ impl<'a> Editor<'a> {
 
     /// The leader then runs all that is below the Gather or Gather Merge.
     pub fn forgo_workers(&self, gather: Pg<'a, Plan>) {
+        summary::note_change(Change::NoWorkers);
         // SAFETY: a parallel plan must work with no workers.
         unsafe {
             gather.cast::<pg_sys::Gather>().into_iter().for_each(|gather| set!(gather, num_workers: 0));
@@ -382,8 +384,30 @@ impl<'a> Editor<'a> {
 
     /// Compiling is judged by the cost of stock's loops, which are gone.
     pub fn forgo_jit(&self) {
-        // SAFETY: this is what a cheap plan has.
-        unsafe { set!(self.statement, jitFlags: 0) };
+        if self.statement.jitFlags() != 0 {
+            summary::note_change(Change::NoCompiling);
+            // SAFETY: this is what a cheap plan has.
+            unsafe { set!(self.statement, jitFlags: 0) };
+        }
+    }
+
+    /// Gives the top of the plan an InitPlan with this name, which sets no parameter and so never runs. Every form of
+    /// EXPLAIN shows it, and it lasts as long as the plan.
+    pub fn add_note(mut self, name: String) {
+        let (top, name) = (self.statement.planTree(), CString::new(name).expect("no NUL"));
+        // SAFETY: nothing reads the empty Result.
+        unsafe {
+            let (plan, subplan) = (*make::<pg_sys::Result>(), make::<SubPlan>());
+            set!(plan, plan_node_id: self.new_id());
+            self.new_subplans.push(plan);
+            set!(subplan,
+                subLinkType: SubLinkType::EXISTS_SUBLINK,
+                plan_id: (self.statement.subplans().len() + self.new_subplans.len()) as i32,
+                plan_name: sys::pstrdup(name.as_ptr()),
+            );
+            set!(top, initPlan: top.initPlan().append(subplan).raw());
+        }
+        self.finish();
     }
 }
 

@@ -10,6 +10,7 @@ pub mod path;
 pub mod plan;
 pub mod registry;
 mod state;
+pub mod statements;
 pub mod statistics;
 pub mod stock_paths;
 

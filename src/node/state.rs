@@ -10,7 +10,7 @@ use crate::pg::executor::next_row;
 use crate::pg::{Pg, sys};
 use crate::runtime::{Limits, Shared};
 use crate::scan::filters::{Filter, renamed};
-use crate::scan::{BatchSource, Sink, Source, Wanted};
+use crate::scan::{BatchSource, Sink, Source, Wanted, thinned};
 
 pub struct State<'e> {
     node: Pg<'e, CustomScanState>,
@@ -172,6 +172,7 @@ impl<'e> State<'e> {
         printer.count(c"Partial Aggregates", 0);
         if printer.state.analyze() {
             self.execution.explain(printer);
+            thinned::show(**self.node);
         }
     }
 }

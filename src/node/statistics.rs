@@ -3,17 +3,16 @@
 //! They need under a kilobyte. A library that is loaded late takes that from the server's
 //! spare shared memory, and counts in private if there is none.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::Cell;
 use std::ffi::CStr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI64, AtomicU64};
 
-use pgrx::{PgSqlErrorCode, pg_sys};
+use pgrx::pg_sys;
 use winnow_engine::runtime::{Counter, Stats};
 
-use super::registry;
-use crate::pg::error::{entry, tolerate};
-use crate::pg::{Pg, globals, sys};
+use super::{registry, statements};
+use crate::pg::{Pg, shared_memory, sys};
 
 /// What one participant did, in the view's words.
 #[derive(Default)]
@@ -64,61 +63,28 @@ struct Totals {
 thread_local! {
     /// With whether they are shared.
     static TOTALS: Cell<Option<(&'static Totals, bool)>> = const { Cell::new(None) };
-    static EARLIER_HOOKS: OnceCell<[pg_sys::shmem_startup_hook_type; 2]> = const { OnceCell::new() };
 }
 
-/// Under `shared_preload_libraries`, reserves the memory at each start of the server.
-pub fn reserve() {
-    fn earlier(index: usize) -> pg_sys::shmem_startup_hook_type {
-        EARLIER_HOOKS.with(|hooks| hooks.get()?[index])
-    }
-    /// # Safety
-    /// Only the server may call it, as `shmem_request_hook`.
-    unsafe extern "C-unwind" fn request() {
-        // SAFETY: the earlier hook is called as the server would have, from a frame that an error may jump over.
-        unsafe {
-            earlier(0).into_iter().for_each(|hook| hook());
-            entry(|| sys::RequestAddinShmemSpace(size_of::<Totals>()));
-        }
-    }
-    /// # Safety
-    /// Only the server may call it, as `shmem_startup_hook`.
-    unsafe extern "C-unwind" fn start() {
-        // SAFETY: as above.
-        unsafe {
-            earlier(1).into_iter().for_each(|hook| hook());
-            entry(|| TOTALS.set(Some((attach(), true))));
-        }
-    }
-    if globals::process_shared_preload_libraries_in_progress() {
-        // SAFETY: the postmaster has one thread.
-        unsafe {
-            let earlier = [
-                std::ptr::replace(&raw mut pg_sys::shmem_request_hook, Some(request)),
-                std::ptr::replace(&raw mut pg_sys::shmem_startup_hook, Some(start)),
-            ];
-            EARLIER_HOOKS.with(|hooks| _ = hooks.set(earlier));
-        }
-    }
-}
-
-fn attach() -> &'static Totals {
-    // SAFETY: the memory is atomics only, and lasts as long as this process.
-    unsafe { &*sys::ShmemInitStruct(c"pg_winnow totals".as_ptr(), size_of::<Totals>(), &mut false).cast() }
-}
+pub const BYTES: usize = size_of::<Totals>();
 
 fn totals() -> (&'static Totals, bool) {
     TOTALS.get().unwrap_or_else(|| {
-        // SAFETY: the server undoes its entry before it reports the lack of memory, and we hold no lock.
-        let shared = unsafe { tolerate(PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY, attach) };
+        // SAFETY: the memory is atomics only.
+        let shared = unsafe { shared_memory::find(c"pg_winnow totals", 1) }.and_then(<[Totals]>::first);
         let found = (shared.unwrap_or_else(|| Box::leak(Box::default())), shared.is_some());
         TOTALS.set(Some(found));
         found
     })
 }
 
-pub fn add(scan: Pg<pg_sys::CustomScan>, counts: Counts) {
-    let number = registry::type_of(scan).expect("our node").number;
+pub fn add(node: Pg<pg_sys::CustomScanState>, counts: Counts) {
+    let number = registry::type_of(node.plan().to()).expect("our node").number;
+    if counts.spills + counts.bytes_spilled > 0 {
+        statements::update(node.state().es_plannedstmt().id(), |entry| {
+            entry.spills += counts.spills;
+            entry.bytes_spilled += counts.bytes_spilled;
+        });
+    }
     for (total, count) in totals().0.nodes[number].iter().zip(counts.columns()).filter(|&(_, count)| count > 0) {
         total.fetch_add(count, Relaxed);
     }

@@ -1,6 +1,6 @@
 //! Every difference between PostgreSQL 15, 16, 17 and 18.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{c_int, c_void};
 
 use pgrx::pg_sys::{self, Bitmapset, JoinType, Node, Path};
@@ -141,23 +141,73 @@ pub fn reads_write_state(_node: Pg<Node>) -> bool {
     false
 }
 
-/// The table, role, rights and columns of each check that the executor will make.
-pub fn privilege_checks(statement: Pg<pg_sys::PlannedStmt>) -> BTreeSet<([u32; 2], pg_sys::AclMode, Vec<i32>)> {
+#[cfg(feature = "pg15")]
+type CheckEntry = pg_sys::RangeTblEntry;
+#[cfg(not(feature = "pg15"))]
+type CheckEntry = pg_sys::RTEPermissionInfo;
+
+/// The table, role, rights and columns of a check of privileges.
+type Check = ([u32; 2], pg_sys::AclMode, Vec<i32>);
+
+/// Those that the executor will make.
+fn checks_of(statement: Pg<pg_sys::PlannedStmt>) -> impl Iterator<Item = (Pg<CheckEntry>, Check)> {
     // SAFETY: the statement is well-formed.
     unsafe {
         #[cfg(feature = "pg15")]
-        let checks = statement.rtable();
+        let entries = statement.rtable();
         #[cfg(not(feature = "pg15"))]
-        let checks = List::<pg_sys::RTEPermissionInfo>::new((*statement.raw()).permInfos);
-        let checks = checks.iter().map(|check| &*check.raw()).filter(|check| check.requiredPerms != 0);
-        checks
-            .map(|check| {
-                let columns = Relids::from_raw(check.selectedCols).members();
-                ([check.relid, check.checkAsUser].map(u32::from), check.requiredPerms, columns)
-            })
-            .collect()
+        let entries = List::<CheckEntry>::new((*statement.raw()).permInfos);
+        entries.iter().filter(|&entry| (*entry.raw()).requiredPerms != 0).map(|entry| {
+            let check = &*entry.raw();
+            let columns = Relids::from_raw(check.selectedCols).members();
+            (entry, ([check.relid, check.checkAsUser].map(u32::from), check.requiredPerms, columns))
+        })
     }
 }
+
+pub fn privilege_checks(statement: Pg<pg_sys::PlannedStmt>) -> BTreeSet<Check> {
+    checks_of(statement).map(|(_, check)| check).collect()
+}
+
+/// Leaves the statement no more copies of each check than the model has. An audit logs every one.
+/// Both must have the same [`privilege_checks`], and the same targets.
+pub fn drop_repeated_checks(statement: Pg<pg_sys::PlannedStmt>, model: Pg<pg_sys::PlannedStmt>) {
+    let mut left = BTreeMap::<Check, isize>::new();
+    checks_of(model).for_each(|(_, check)| *left.entry(check).or_default() += 1);
+    let mut is_surplus = |check| left.get_mut(&check).is_some_and(|count| std::mem::replace(count, *count - 1) <= 0);
+    let surplus = Vec::from_iter(checks_of(statement).filter_map(|(entry, check)| is_surplus(check).then_some(entry)));
+    // SAFETY: an equal check stays, and the executor needs no other of a table that it only reads.
+    unsafe {
+        #[cfg(feature = "pg15")]
+        surplus.into_iter().for_each(|entry| set!(entry, requiredPerms: 0));
+        #[cfg(not(feature = "pg15"))]
+        if !surplus.is_empty() {
+            let (all, mut kept) = (List::<CheckEntry>::new((*statement.raw()).permInfos), List::NIL);
+            for table in statement.rtable().iter() {
+                let own = all.numbered((*table.raw()).perminfoindex).filter(|entry| !surplus.contains(entry));
+                kept = own.map_or(kept, |entry| kept.append(entry));
+                set!(table, perminfoindex: own.map_or(0, |_| kept.len() as pg_sys::Index));
+            }
+            set!(statement, permInfos: kept.raw());
+        }
+    }
+}
+
+/// # Safety
+/// The query must have been started, and not yet run.
+pub unsafe fn run_to_end(query: Pg<pg_sys::QueryDesc>) {
+    let forward = pg_sys::ScanDirection::ForwardScanDirection;
+    // SAFETY: the caller vouches for it.
+    unsafe {
+        #[cfg(feature = "pg18")]
+        ExecutorRun(query.raw(), forward, 0);
+        #[cfg(not(feature = "pg18"))]
+        ExecutorRun(query.raw(), forward, 0, true);
+    }
+}
+
+/// No less than `USER_TIMEOUT`, which asks `RegisterTimeout` for any free number.
+pub const ANY_TIMEOUT: c_int = 16;
 
 /// For a subquery that takes over entries of the query's range table. From 16 on, those refer to a list of their level.
 pub fn copy_privilege_checks<'a>(_query: Pg<'a, pg_sys::Query>, _subquery: Pg<'a, pg_sys::Query>) {
@@ -360,6 +410,10 @@ guarded! {
     fn ExecCheckRTPerms(tables: *mut pg_sys::List, reports: bool) -> bool;
     #[cfg(not(feature = "pg15"))]
     fn ExecCheckPermissions(tables: *mut pg_sys::List, checks: *mut pg_sys::List, reports: bool) -> bool;
+    #[cfg(feature = "pg18")]
+    fn ExecutorRun(query: *mut pg_sys::QueryDesc, direction: pg_sys::ScanDirection::Type, count: u64);
+    #[cfg(not(feature = "pg18"))]
+    fn ExecutorRun(query: *mut pg_sys::QueryDesc, direction: pg_sys::ScanDirection::Type, count: u64, is_once: bool);
     #[cfg(feature = "pg18")]
     fn flatten_group_exprs(root: *mut pg_sys::PlannerInfo, query: *mut pg_sys::Query, node: *mut Node) -> *mut Node;
     #[cfg(feature = "pg15")]

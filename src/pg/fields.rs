@@ -37,7 +37,7 @@ macro_rules! nodes {
 }
 
 nodes! {
-    Node, String = T_String, RawStmt, CreateTableAsStmt = T_CreateTableAsStmt,
+    Node, String = T_String, RawStmt, CreateTableAsStmt = T_CreateTableAsStmt, ExecuteStmt = T_ExecuteStmt,
 
     Aggref = T_Aggref, ArrayExpr = T_ArrayExpr, BoolExpr = T_BoolExpr, BooleanTest = T_BooleanTest,
     CaseExpr = T_CaseExpr, CaseWhen = T_CaseWhen, CoalesceExpr = T_CoalesceExpr, CoerceViaIO = T_CoerceViaIO,
@@ -107,9 +107,10 @@ fields! {
     RelabelType { arg: Pg<'a, Node> }
     ScalarArrayOpExpr { opno: Oid, opfuncid: Oid, useOr: bool, inputcollid: Oid, args: List<'a, Node> }
     String { sval: &'a CStr }
-    SubLink { subLinkType: SubLinkType::Type, testexpr: Maybe<'a, Node>, subselect: Pg<'a, Node> }
+    SubLink { subLinkType: SubLinkType::Type, testexpr: Maybe<'a, Node>, operName: List<'a, pg_sys::String>, subselect: Pg<'a, Node> }
     SubPlan {
-        subLinkType: SubLinkType::Type, testexpr: Maybe<'a, Node>, paramIds: Vec<i32>, plan_id: i32, useHashTable: bool,
+        subLinkType: SubLinkType::Type, testexpr: Maybe<'a, Node>, paramIds: Vec<i32>, plan_id: i32, plan_name: Option<&'a CStr>,
+        useHashTable: bool,
         unknownEqFalse: bool, setParam: Vec<i32>, parParam: Vec<i32>, args: List<'a, Node>,
     }
     TargetEntry { expr: Pg<'a, Node>, resno: AttrNumber, ressortgroupref: Index, resjunk: bool }
@@ -124,6 +125,7 @@ fields! {
         cterefcount: i32,
     }
     CreateTableAsStmt { query: Pg<'a, Node> }
+    ExecuteStmt { name: &'a CStr, params: List<'a, Node> }
     FromExpr { fromlist: List<'a, Node>, quals: Maybe<'a, Node> }
     JoinExpr { jointype: JoinType::Type, larg: Pg<'a, Node>, rarg: Pg<'a, Node>, rtindex: i32 }
     Query {
@@ -238,7 +240,7 @@ fields! {
     }
     PlannedStmt {
         commandType: CmdType::Type, planTree: Pg<'a, Plan>, rtable: List<'a, RangeTblEntry>, subplans: List<'a, Plan>,
-        rowMarks: List<'a, PlanRowMark>, resultRelations: Vec<i32>, paramExecTypes: Vec<Oid>, parallelModeNeeded: bool,
+        rowMarks: List<'a, PlanRowMark>, resultRelations: Vec<i32>, paramExecTypes: Vec<Oid>, parallelModeNeeded: bool, jitFlags: i32,
         rewindPlanIDs: Relids<'a>,
     }
     RecursiveUnion { wtParam: i32 }
@@ -256,19 +258,20 @@ fields! {
     EState {
         es_snapshot: Maybe<'a, SnapshotData>,
         es_plannedstmt: Pg<'a, PlannedStmt>, es_query_cxt: MemoryContext, es_epq_active: Maybe<'a, EPQState>,
-        es_query_dsa: *mut dsa_area, es_subplanstates: List<'a, PlanState>,
+        es_query_dsa: *mut dsa_area, es_top_eflags: i32, es_processed: u64, es_subplanstates: List<'a, PlanState>,
     }
     ExplainState { analyze: bool, format: ExplainFormat::Type, deparse_cxt: List<'a, Node> }
     ExprContext {
         ecxt_scantuple: Pg<'a, TupleTableSlot>, ecxt_per_tuple_memory: MemoryContext,
     }
-    Instrumentation { running: bool, tuplecount: f64, ntuples: f64, nloops: f64, nfiltered1: f64, nfiltered2: f64 }
+    Instrumentation { running: bool, tuplecount: f64, ntuples: f64, nloops: f64, ntuples2: f64, nfiltered1: f64, nfiltered2: f64 }
     ParallelContext { nworkers: i32, nworkers_launched: i32, seg: *mut dsm_segment }
     PlanState {
         plan: Pg<'a, Plan>, state: Pg<'a, EState>, instrument: Maybe<'a, Instrumentation>, qual: Maybe<'a, ExprState>,
         lefttree: Maybe<'a, PlanState>, ps_ResultTupleSlot: Pg<'a, TupleTableSlot>, ps_ExprContext: Pg<'a, ExprContext>,
         ps_ProjInfo: Maybe<'a, ProjectionInfo>, righttree: Maybe<'a, PlanState>, ps_ResultTupleDesc: Pg<'a, TupleDescData>,
     }
+    QueryDesc { plannedstmt: Pg<'a, PlannedStmt>, estate: Pg<'a, EState>, totaltime: Maybe<'a, Instrumentation> }
     ScanState { ss_currentRelation: Pg<'a, RelationData>, ss_ScanTupleSlot: Pg<'a, TupleTableSlot> }
     SnapshotData { snapshot_type: SnapshotType::Type }
     SubqueryScanState { subplan: Pg<'a, PlanState> }
@@ -320,6 +323,12 @@ impl<'a> Pg<'a, RangeTblEntry> {
 }
 
 impl<'a> Pg<'a, Query> {
+    /// As pg_stat_statements shows it. Zero unless `compute_query_id` is in effect.
+    pub fn id(self) -> i64 {
+        // SAFETY: the query is well-formed. The field's type differs between versions.
+        i64::from_ne_bytes(unsafe { (*self.raw()).queryId }.to_ne_bytes())
+    }
+
     /// FROM and WHERE. Only a utility statement has none.
     pub fn from(self) -> Pg<'a, FromExpr> {
         self.jointree().expect("a query that can be planned")
@@ -358,6 +367,12 @@ impl<'a> Pg<'a, PlannedStmt> {
     pub fn top_slot(self) -> Slot<'a> {
         slot!(self, planTree)
     }
+
+    /// As for a query.
+    pub fn id(self) -> i64 {
+        // SAFETY: the statement is well-formed. The field's type differs between versions.
+        i64::from_ne_bytes(unsafe { (*self.raw()).queryId }.to_ne_bytes())
+    }
 }
 
 impl<'a> Pg<'a, Plan> {
@@ -394,6 +409,13 @@ impl<'a> Pg<'a, CustomScan> {
     pub fn provider(self) -> &'a CStr {
         // SAFETY: a provider's methods and name are never freed.
         unsafe { CStr::from_ptr((*self.methods()).CustomName) }
+    }
+}
+
+impl<'a> Pg<'a, AppendState> {
+    pub fn children(self) -> impl Iterator<Item = Pg<'a, PlanState>> {
+        // SAFETY: the array has this many entries.
+        (0..self.as_nplans() as usize).map(move |index| unsafe { Pg::new(*(*self.raw()).appendplans.add(index)) })
     }
 }
 

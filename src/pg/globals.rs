@@ -46,3 +46,13 @@ pub fn is_serializable() -> bool {
     // SAFETY: a backend has one thread.
     unsafe { pg_sys::XactIsoLevel == pg_sys::XACT_SERIALIZABLE as i32 }
 }
+
+pub fn database() -> pg_sys::Oid {
+    // SAFETY: a backend has one thread.
+    unsafe { pg_sys::MyDatabaseId }
+}
+
+pub fn is_parallel_worker() -> bool {
+    // SAFETY: a backend has one thread.
+    unsafe { pg_sys::ParallelWorkerNumber >= 0 }
+}

@@ -1,8 +1,8 @@
 //! The `winnow.*` settings.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI32};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr};
 
 use pgrx::pg_sys;
 
@@ -14,6 +14,7 @@ pub enum Mode {
     Auto,
     Off,
     Force,
+    Observe,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,7 +24,9 @@ pub enum Direction {
     Reverse,
 }
 
-pub static MODE: Choice<Mode> = Choice::new(&[(c"auto", Mode::Auto), (c"off", Mode::Off), (c"force", Mode::Force)]);
+pub static MODE: Choice<Mode> =
+    Choice::new(&[(c"auto", Mode::Auto), (c"off", Mode::Off), (c"force", Mode::Force), (c"observe", Mode::Observe)]);
+pub static STOCK_QUERY_IDS: Ids = Ids(AtomicPtr::new(std::ptr::null_mut()));
 pub static SEMI_DIRECTION: Choice<Direction> =
     Choice::new(&[(c"auto", Direction::Auto), (c"forward", Direction::Forward), (c"reverse", Direction::Reverse)]);
 /// The scans that a lookup serves before it builds its table, if that is not left to their work.
@@ -150,6 +153,58 @@ impl Count {
     }
 }
 
+/// A setting that is a list of query ids.
+pub struct Ids(AtomicPtr<c_char>);
+
+impl Ids {
+    /// # Safety
+    /// The text must be null, or last while the result is used.
+    unsafe fn parse<'t>(text: *const c_char) -> impl Iterator<Item = Option<i64>> + 't {
+        // SAFETY: the caller vouches for it.
+        let text = if text.is_null() { &[] } else { unsafe { CStr::from_ptr(text) }.to_bytes() };
+        let items = text.split(|&byte| byte == b',').filter(|_| !text.trim_ascii().is_empty());
+        items.map(|item| str::from_utf8(item.trim_ascii()).ok()?.parse().ok())
+    }
+
+    pub fn contains(&self, id: i64) -> bool {
+        // SAFETY: the server keeps the text until the setting changes.
+        id != 0 && unsafe { Self::parse(self.0.load(Relaxed)) }.any(|listed| listed == Some(id))
+    }
+
+    fn define(&'static self, name: &'static CStr, purpose: &'static CStr) {
+        /// # Safety
+        /// Only the server may call it.
+        unsafe extern "C-unwind" fn check(
+            value: *mut *mut c_char,
+            _: *mut *mut c_void,
+            _: pg_sys::GucSource::Type,
+        ) -> bool {
+            // SAFETY: the server passes the new text, and only reads the detail.
+            unsafe {
+                pg_sys::GUC_check_errdetail_string = c"It must be query ids, separated by commas.".as_ptr().cast_mut();
+                Ids::parse(*value).all(|id| id.is_some())
+            }
+        }
+        let ([name, purpose, empty], flags) =
+            ([name, purpose, c""].map(CStr::as_ptr), FLAGS | pg_sys::GUC_LIST_INPUT as c_int);
+        // SAFETY: the strings and the value are static.
+        unsafe {
+            sys::DefineCustomStringVariable(
+                name,
+                purpose,
+                empty,
+                self.0.as_ptr(),
+                empty,
+                CONTEXT,
+                flags,
+                Some(check),
+                Some(replan),
+                None,
+            )
+        }
+    }
+}
+
 pub fn is_forced() -> bool {
     MODE.get() == Mode::Force
 }
@@ -186,8 +241,9 @@ pub fn define() {
     MODE.define(
         MODE_NAME,
         c"Sets when pg_winnow's nodes are used.",
-        c"auto chooses by cost, off gives stock plans, and force takes every node that is legal.",
+        c"auto chooses by cost, off gives stock plans, observe also records what auto would do, and force takes every node that is legal.",
     );
+    STOCK_QUERY_IDS.define(c"winnow.stock_query_ids", c"Lists the statements that get stock plans.");
     SEMI_DIRECTION.define(
         c"winnow.semi_direction",
         c"Sets which side of a semi or anti join is hashed.",

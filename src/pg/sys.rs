@@ -96,6 +96,7 @@ wrapped! {
     safe fn getExtensionOfObject(class: Oid, object: Oid) -> Oid;
     safe fn GetHeapamTableAmRoutine() -> *const TableAmRoutine;
     safe fn GetUserId() -> Oid;
+    safe fn has_privs_of_role(member: Oid, role: Oid) -> bool;
     safe fn op_hashjoinable(operator: Oid, kind: Oid) -> bool;
     safe fn op_strict(operator: Oid) -> bool;
     safe fn pg_database_encoding_max_length() -> c_int;
@@ -169,6 +170,7 @@ wrapped! {
     unsafe fn fetch_upper_rel(root: Pg<'a, PlannerInfo>, kind: UpperRelationKind::Type, members: Relids<'a>) -> Pg<'a, RelOptInfo>;
     unsafe fn get_cheapest_fractional_path(relation: Pg<'a, RelOptInfo>, fraction: f64) -> Pg<'a, Path>;
     unsafe fn get_func_name(function: Oid) -> Option<&'a CStr>;
+    unsafe fn get_opname(operator: Oid) -> Option<&'a CStr>;
     unsafe fn IncrementVarSublevelsUp(tree: Pg<'a, Node>, by: c_int, from_level: c_int);
     unsafe fn InstrAlloc(count: c_int, options: c_int, is_async: bool) -> Pg<'a, Instrumentation>;
     unsafe fn InstrStartNode(instrument: Pg<'a, Instrumentation>);
@@ -199,6 +201,11 @@ pub fn function_name(function: Oid) -> std::string::String {
     unsafe { get_func_name(function) }.map(|name| name.to_string_lossy().into_owned()).unwrap_or_default()
 }
 
+pub fn operator_name(operator: Oid) -> Option<std::ffi::CString> {
+    // SAFETY: the name is copied at once.
+    unsafe { get_opname(operator) }.map(CStr::to_owned)
+}
+
 guarded! {
     fn accumArrayResult(
         builder: *mut ArrayBuildState, value: Datum, is_null: bool, element: Oid, context: MemoryContext
@@ -209,12 +216,22 @@ guarded! {
     ) -> *mut ParseNamespaceItem;
     fn array_contains_nulls(array: *mut ArrayType) -> bool;
     fn ArrayGetNItems(ndim: c_int, dims: *const c_int) -> c_int;
+    fn assign_expr_collations(state: *mut ParseState, expr: *mut Node);
     fn CacheRegisterSyscacheCallback(cacheid: c_int, func: SyscacheCallbackFunction, arg: Datum);
     fn check_functions_in_node(node: *mut Node, checker: check_function_callback, context: *mut c_void) -> bool;
+    fn coerce_to_target_type(
+        state: *mut ParseState, expr: *mut Node, from: Oid, to: Oid, modifier: i32, context: CoercionContext::Type,
+        form: CoercionForm::Type, location: c_int
+    ) -> *mut Node;
+    fn CommandCounterIncrement();
     fn ConditionVariableBroadcast(cv: *mut ConditionVariable);
     fn ConditionVariableCancelSleep();
     fn ConditionVariableInit(cv: *mut ConditionVariable);
     fn ConditionVariableSleep(variable: *mut ConditionVariable, wait_event: u32);
+    fn CreateQueryDesc(
+        statement: *mut PlannedStmt, text: *const c_char, snapshot: Snapshot, crosscheck: Snapshot, receiver: *mut DestReceiver,
+        params: ParamListInfo, environment: *mut QueryEnvironment, instrument: c_int
+    ) -> *mut QueryDesc;
     fn cstring_to_text_with_len(s: *const c_char, len: c_int) -> *mut text;
     fn deconstruct_array(
         array: *mut ArrayType, elmtype: Oid, elmlen: c_int, elmbyval: bool, elmalign: c_char, elemsp: *mut *mut Datum,
@@ -235,6 +252,11 @@ guarded! {
         bootValue: c_int, minValue: c_int, maxValue: c_int, context: GucContext::Type, flags: c_int,
         check_hook: GucIntCheckHook, assign_hook: GucIntAssignHook, show_hook: GucShowHook
     );
+    fn DefineCustomStringVariable(
+        name: *const c_char, short_desc: *const c_char, long_desc: *const c_char, valueAddr: *mut *mut c_char,
+        bootValue: *const c_char, context: GucContext::Type, flags: c_int, check_hook: GucStringCheckHook,
+        assign_hook: GucStringAssignHook, show_hook: GucShowHook
+    );
     fn deparse_expression(expr: *mut Node, dpcontext: *mut pg_sys::List, forceprefix: bool, showimplicit: bool) -> *mut c_char;
     fn detoast_attr(value: *mut varlena) -> *mut varlena;
     fn detoast_external_attr(value: *mut varlena) -> *mut varlena;
@@ -250,21 +272,31 @@ guarded! {
     fn dsm_segment_handle(seg: *mut dsm_segment) -> dsm_handle;
     fn dsm_segment_map_length(seg: *mut dsm_segment) -> Size;
     fn dsm_unpin_segment(handle: dsm_handle);
+    fn evaluate_expr(expr: *mut Expr, kind: Oid, modifier: i32, collation: Oid) -> *mut Expr;
     fn examine_variable(root: *mut PlannerInfo, node: *mut Node, varRelid: c_int, vardata: *mut VariableStatData);
+    fn ExecutorEnd(query: *mut QueryDesc);
+    fn ExecutorFinish(query: *mut QueryDesc);
+    fn ExecutorStart(query: *mut QueryDesc, flags: c_int);
     fn ExplainPropertyList(label: *const c_char, data: *mut pg_sys::List, state: *mut ExplainState);
+    fn expression_planner(expr: *mut Expr) -> *mut Expr;
+    fn FetchPreparedStatement(name: *const c_char, must_exist: bool) -> *mut PreparedStatement;
     fn FileClose(file: File);
     fn FileSetCreate(fileset: *mut FileSet, name: *const c_char) -> File;
     fn FileSetOpen(fileset: *mut FileSet, name: *const c_char, mode: c_int) -> File;
     fn FlushErrorState();
     fn fmgr_info(functionId: Oid, finfo: *mut FmgrInfo);
     fn free_attstatsslot(sslot: *mut AttStatsSlot);
+    fn FreeQueryDesc(query: *mut QueryDesc);
     fn get_attstatsslot(
         sslot: *mut AttStatsSlot, statstuple: HeapTuple, reqkind: c_int, reqop: Oid, flags: c_int
     ) -> bool;
+    fn GetActiveSnapshot() -> Snapshot;
     fn geterrcode() -> c_int;
     fn getmissingattr(tupleDesc: TupleDesc, attnum: c_int, isnull: *mut bool) -> Datum;
+    fn getTypeOutputInfo(kind: Oid, function: *mut Oid, is_long: *mut bool);
     fn initArrayResult(element: Oid, context: MemoryContext, has_own_context: bool) -> *mut ArrayBuildState;
     fn InitMaterializedSRF(call: FunctionCallInfo, flags: u32);
+    fn InstrEndLoop(instrument: *mut Instrumentation);
     fn lappend(list: *mut pg_sys::List, datum: *mut c_void) -> *mut pg_sys::List;
     fn lappend_int(list: *mut pg_sys::List, datum: c_int) -> *mut pg_sys::List;
     fn lappend_oid(list: *mut pg_sys::List, datum: Oid) -> *mut pg_sys::List;
@@ -274,6 +306,7 @@ guarded! {
     fn make_parsestate(parentParseState: *mut ParseState) -> *mut ParseState;
     fn makeAlias(aliasname: *const c_char, colnames: *mut pg_sys::List) -> *mut Alias;
     fn makeArrayResult(builder: *mut ArrayBuildState, context: MemoryContext) -> Datum;
+    fn makeParamList(count: c_int) -> ParamListInfo;
     fn MarkGUCPrefixReserved(className: *const c_char);
     fn MemoryContextDelete(context: MemoryContext);
     fn MemoryContextRegisterResetCallback(context: MemoryContext, cb: *mut MemoryContextCallback);
@@ -281,17 +314,23 @@ guarded! {
     fn CallSyscacheCallbacks(cache: c_int, hash: u32);
     fn on_dsm_detach(seg: *mut dsm_segment, function: on_dsm_detach_callback, arg: Datum);
     fn OpenTemporaryFile(interXact: bool) -> File;
+    fn OutputFunctionCall(function: *mut FmgrInfo, value: Datum) -> *mut c_char;
     fn palloc0(size: Size) -> *mut c_void;
+    fn parse_analyze_fixedparams(
+        statement: *mut RawStmt, text: *const c_char, types: *const Oid, count: c_int, environment: *mut QueryEnvironment
+    ) -> *mut Query;
     fn parse_analyze_varparams(
         statement: *mut RawStmt, text: *const c_char, types: *mut *mut Oid, count: *mut c_int,
         environment: *mut QueryEnvironment
     ) -> *mut Query;
     fn pg_detoast_datum(datum: *mut varlena) -> *mut varlena;
     fn planner(query: *mut Query, text: *const c_char, options: c_int, params: ParamListInfo) -> *mut PlannedStmt;
+    fn PopActiveSnapshot();
     fn PrepareSortSupportFromOrderingOp(operator: Oid, support: SortSupport);
     fn PrepareTempTablespaces();
     fn ProcessInterrupts();
     fn pstrdup(in_: *const c_char) -> *mut c_char;
+    fn PushCopiedSnapshot(snapshot: Snapshot);
     fn RegisterCustomScanMethods(methods: *const CustomScanMethods);
     fn relation_close(relation: Relation, lockmode: LOCKMODE);
     fn relation_open(relationId: Oid, lockmode: LOCKMODE) -> Relation;
@@ -304,8 +343,11 @@ guarded! {
     fn SharedFileSetDeleteAll(fileset: *mut SharedFileSet);
     fn SharedFileSetInit(fileset: *mut SharedFileSet, seg: *mut dsm_segment);
     fn ShmemInitStruct(name: *const c_char, size: Size, foundPtr: *mut bool) -> *mut c_void;
+    fn slot_getsomeattrs_int(slot: *mut TupleTableSlot, count: c_int);
     fn text_to_cstring(t: *const text) -> *mut c_char;
     fn toast_raw_datum_size(value: Datum) -> usize;
+    fn transformExpr(state: *mut ParseState, expr: *mut Node, kind: ParseExprKind::Type) -> *mut Node;
     fn tuplestore_putvalues(state: *mut Tuplestorestate, tdesc: TupleDesc, values: *mut Datum, isnull: *mut bool);
+    fn UpdateActiveSnapshotCommandId();
     fn UpdateChangedParamSet(node: *mut PlanState, newchg: *mut Bitmapset);
 }

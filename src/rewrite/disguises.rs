@@ -11,6 +11,7 @@ use super::{existence, keyed, left_joined, redundant};
 use crate::analysis::effects::{has_side_effects, may_vary};
 use crate::analysis::failure::{can_fail_even_in_planning, has_virtual_columns};
 use crate::analysis::journal::{self, Rule};
+use crate::analysis::summary::Change;
 use crate::analysis::{Reason, require, require_on, traps};
 use crate::pg::settings::{ENABLE_AGGREGATE, ENABLE_SEMI_JOIN, Switch};
 use crate::pg::walk::{any_node, substitute};
@@ -41,13 +42,15 @@ impl<'a> Rewriter<'a> {
     /// Notes what became of a rule, and returns whether it is to be applied.
     fn decide(
         &mut self,
-        rule: Rule,
+        (rule, change): (Rule, Change),
         tables: impl Iterator<Item = Pg<'a, RangeTblEntry>>,
         outcome: Result<(), Reason>,
     ) -> bool {
         journal::note_rule(rule, tables, outcome);
-        self.plain_rewrites += usize::from(outcome.is_ok());
-        self.has_changed |= outcome.is_ok();
+        if outcome.is_ok() {
+            self.plain_rewrites += 1;
+            self.changes.add(change);
+        }
         outcome.is_ok()
     }
 
@@ -73,7 +76,7 @@ impl<'a> Rewriter<'a> {
                     let varies = is_sampled || parts.any(|part| self.holds_with_ctes(part, may_vary));
                     require(!varies && !holds(reads_foreign_table), Reason::MayVary)
                 });
-            self.decide(Rule::Either, subquery.rtable().iter(), outcome).then(|| either.split())
+            self.decide((Rule::Either, Change::Either), subquery.rtable().iter(), outcome).then(|| either.split())
         };
         // SAFETY: the trees are the rewriter's own. Both forms are boolean, and never NULL.
         unsafe { filter.set(substitute(filter.get(), replace)) };
@@ -86,7 +89,11 @@ impl<'a> Rewriter<'a> {
             let outcome = self.may_reorder(&ENABLE_SEMI_JOIN, query).and(require(!is_rechecked, Reason::Rechecked));
             // The subquery's conditions may then be tested before the others.
             let outcome = outcome.and(require(!self.is_fragile, Reason::CouldFail));
-            if !self.decide(Rule::Existence, query.rtable().numbered(joined.table).into_iter(), outcome) {
+            if !self.decide(
+                (Rule::Existence, Change::Existence),
+                query.rtable().numbered(joined.table).into_iter(),
+                outcome,
+            ) {
                 break;
             }
             // SAFETY: the trees are the rewriter's own.
@@ -99,7 +106,7 @@ impl<'a> Rewriter<'a> {
             let outcome = (self.may_reorder(&ENABLE_SEMI_JOIN, query))
                 .and_then(|()| require(!is_rechecked || (is_write && tested.keeps_rechecks()), Reason::Rechecked));
             let entries = tested.tables.iter().filter_map(|&index| query.rtable().numbered(index));
-            if !self.decide(Rule::Existence, entries, outcome) {
+            if !self.decide((Rule::Existence, Change::Existence), entries, outcome) {
                 return;
             }
             // SAFETY: the trees are the rewriter's own, and below an EXISTS only the set of a subquery's rows matters.
@@ -123,7 +130,7 @@ impl<'a> Rewriter<'a> {
             let outcome = (self.may_reorder(&ENABLE_AGGREGATE, query).and(require(!is_rechecked, Reason::Rechecked)))
                 .and_then(|()| require(self.depth == 1 || may_pull_up(), Reason::CouldFail))
                 .and(require(!globals::keeps_snapshot(), Reason::OldSnapshot));
-            if self.decide(Rule::Keyed, query.rtable().iter(), outcome) {
+            if self.decide((Rule::Keyed, Change::Keyed), query.rtable().iter(), outcome) {
                 self.needs_fresh_snapshot = true;
                 // SAFETY: the trees are the rewriter's own.
                 unsafe { keyed::drop_clause(query) };

@@ -12,6 +12,7 @@ use super::{counted, disguises, inline, mark, redundant};
 use crate::analysis::effects::{ctes_have_side_effects, has_rechecks, may_vary, reading_has_side_effects, reads_cte};
 use crate::analysis::failure::{can_fail, can_fail_before_output, can_fail_even_in_planning, has_virtual_columns};
 use crate::analysis::journal::{self, Subject};
+use crate::analysis::summary::{Change, Changes};
 use crate::analysis::{Reason, require, require_on, traps};
 use crate::pg::settings::{ENABLE_AGGREGATE, ENABLE_NOT_IN, ENABLE_SEMI_JOIN, ENABLE_SET_OPS};
 use crate::pg::walk::{any_node, search, substitute};
@@ -59,6 +60,7 @@ pub struct Rewritten<'a> {
     pub query: Pg<'a, Query>,
     /// Those of its new joins.
     pub markers: Vec<Marker>,
+    pub changes: Changes,
     /// It is right only under READ COMMITTED, so it must not outlast the transaction.
     pub needs_fresh_snapshot: bool,
 }
@@ -80,7 +82,7 @@ pub fn apply(original: Pg<Query>, facts: Facts) -> Option<Rewritten> {
         groupings: 0,
         plain_rewrites: 0,
         needs_fresh_snapshot: false,
-        has_changed: false,
+        changes: Changes::default(),
     };
     let query = original.deep_copy();
     rewriter.visit_query(query, false, Usage::Rows);
@@ -89,8 +91,8 @@ pub fn apply(original: Pg<Query>, facts: Facts) -> Option<Rewritten> {
         journal::withdraw_rules(reason);
         return None;
     }
-    let Rewriter { has_changed, markers, needs_fresh_snapshot, .. } = rewriter;
-    (has_changed || !markers.is_empty()).then_some(Rewritten { query, markers, needs_fresh_snapshot })
+    let Rewriter { changes, markers, needs_fresh_snapshot, .. } = rewriter;
+    (!changes.is_empty() || !markers.is_empty()).then_some(Rewritten { query, markers, changes, needs_fresh_snapshot })
 }
 
 /// Of conditions `x NOT IN (uncorrelated subquery)` in the top WHERE.
@@ -125,8 +127,8 @@ pub(super) struct Rewriter<'a> {
     /// The semi joins in disguise that have been rewritten.
     pub plain_rewrites: usize,
     pub needs_fresh_snapshot: bool,
-    /// By a rule that needs no marker.
-    pub has_changed: bool,
+    /// By the rules that need no marker.
+    pub changes: Changes,
 }
 
 /// The query level that is being rewritten.
@@ -176,7 +178,7 @@ impl<'a> Rewriter<'a> {
     fn inline_ctes(&mut self, level: Pg<'a, Query>) {
         for cte in inline::candidates(level) {
             if ENABLE_SET_OPS.get() && !self.is_fragile && inline::only_reads(self.original) {
-                self.has_changed = true;
+                self.changes.add(Change::Inlined);
                 // SAFETY: see the type.
                 unsafe { set!(cte, ctematerialized: pg_sys::CTEMaterialize::CTEMaterializeNever) };
             }
@@ -220,7 +222,7 @@ impl<'a> Rewriter<'a> {
     fn replace_counts(&mut self, filter: Slot<'a>, level: Level<'a>) {
         let has_count = || any_node(filter.get(), |node| counted::recognise(node).is_some());
         if !level.is_rechecked && ENABLE_SEMI_JOIN.get() && !self.is_fragile && has_count() {
-            self.has_changed = true;
+            self.changes.add(Change::Counted);
             // SAFETY: see the type. Both forms are boolean, and never NULL.
             unsafe {
                 let replace = |node| counted::recognise(node).map(|(link, holds)| counted::into_exists(link, holds));
@@ -360,7 +362,7 @@ impl<'a> Rewriter<'a> {
                 || redundant::keeps_rechecks(link.subquery) && !self.has_outer_references(link.subquery.tree()))
             && self.allows(link, false, Rewrite::Simpler).is_ok()
         {
-            self.has_changed = true;
+            self.changes.add(Change::Redundant);
             // SAFETY: see the type. This is the subquery of an IN.
             unsafe { redundant::drop_all(link.subquery) };
         }
@@ -396,7 +398,8 @@ impl<'a> Rewriter<'a> {
             .and_then(|()| require(!fails(), Reason::CouldFail))
             .and_then(|()| rows_for(node).ok_or(Reason::Position));
         if let Some(rows) = noting(node, rows) {
-            (self.has_changed, self.groupings) = (true, self.groupings + 1);
+            self.changes.add(Change::Grouped);
+            self.groupings += 1;
             // SAFETY: see the type.
             unsafe { position.slot.set(grouped.join(level.query, rows)) };
         }

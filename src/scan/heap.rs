@@ -11,7 +11,7 @@ use super::deform::{Deformer, Tuple};
 use super::filters::EarlyColumns;
 use super::lookahead::Lookahead;
 use super::stages::{self, Stage};
-use super::{BatchSource, Sink, Wanted};
+use super::{BatchSource, Sink, Wanted, thinned};
 use crate::analysis::failure::can_fail;
 use crate::pg::error::{check_interrupts, guard};
 use crate::pg::executor::{count_filtered, passes, reset};
@@ -257,6 +257,7 @@ impl<'e> HeapReader<'e> {
             }
         }
         sink.rejected += offered - self.tuples.len();
+        thinned::count(self.scan, offered - self.tuples.len());
     }
 
     /// # Safety

@@ -9,6 +9,7 @@ mod lookahead;
 mod rows;
 mod sink;
 mod stages;
+pub mod thinned;
 
 use pgrx::pg_sys::{AppendState, CustomScanState, Node, PlanState, SeqScanState, SubqueryScanState, Var};
 

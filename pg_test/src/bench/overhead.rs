@@ -21,23 +21,33 @@ const QUERIES: [(&str, &str); 2] = [
     ),
 ];
 
+/// With the value of `compute_query_id`.
+const MODES: [(&str, &str); 3] = [("auto", "off"), ("auto", "on"), ("observe", "on")];
+
 pub fn run() -> Result<()> {
     let server = Server::start("")?;
     output_of(server.client("pgbench").args(["--initialize", "--scale=10"]))?;
     server.stop()?;
-    println!("| Instructions for a statement | Not loaded | Loaded | Change |\n|---|--:|--:|--:|");
+    println!("| Instructions for a statement | Mode | Not loaded | Loaded | Change |\n|---|---|--:|--:|--:|");
     for (label, query) in QUERIES {
-        let each = |libraries: &str| {
-            let [few, many] = STATEMENTS.map(|count| instructions(&server, libraries, query, count));
-            anyhow::Ok((many? - few?) / (STATEMENTS[1] - STATEMENTS[0]) as f64)
-        };
-        let (stock, ours) = (each("")?, each("pg_winnow")?);
-        println!("| {label} | {stock:.0} | {ours:.0} | {:+.1}% |", 100.0 * (ours / stock - 1.0));
+        for (mode, ids) in MODES {
+            let each = |libraries: &str| {
+                let settings =
+                    [("shared_preload_libraries", libraries), ("winnow.mode", mode), ("compute_query_id", ids)];
+                let [few, many] = STATEMENTS.map(|count| instructions(&server, &settings, query, count));
+                anyhow::Ok((many? - few?) / (STATEMENTS[1] - STATEMENTS[0]) as f64)
+            };
+            let (stock, ours) = (each("")?, each("pg_winnow")?);
+            println!(
+                "| {label} | `{mode}`, query ids {ids} | {stock:.0} | {ours:.0} | {:+.1}% |",
+                100.0 * (ours / stock - 1.0)
+            );
+        }
     }
     Ok(())
 }
 
-fn instructions(server: &Server, libraries: &str, query: &str, count: usize) -> Result<f64> {
+fn instructions(server: &Server, settings: &[(&str, &str)], query: &str, count: usize) -> Result<f64> {
     let (script, report) = (server.directory().join("script.sql"), server.directory().join("instructions"));
     std::fs::write(
         &script,
@@ -45,9 +55,8 @@ fn instructions(server: &Server, libraries: &str, query: &str, count: usize) -> 
     )?;
     let mut valgrind = server.command("/usr/bin/valgrind");
     valgrind.args(["--tool=cachegrind", "--cache-sim=no", "--cachegrind-out-file=instructions"]);
-    valgrind.arg(server.bin().join("postgres")).args(["--single", "-D", "data", "-c", "exit_on_error=on", "-c"]);
-    output_of(
-        valgrind.arg(format!("shared_preload_libraries={libraries}")).arg("postgres").stdin(File::open(script)?),
-    )?;
+    valgrind.arg(server.bin().join("postgres")).args(["--single", "-D", "data", "--exit_on_error=on"]);
+    valgrind.args(settings.iter().map(|(name, value)| format!("--{name}={value}")));
+    output_of(valgrind.arg("postgres").stdin(File::open(script)?))?;
     Ok(std::fs::read_to_string(report)?.rsplit_once("summary:").context("no count")?.1.trim().parse()?)
 }

@@ -10,9 +10,12 @@ use winnow_test::{Cluster, Product, neighbours};
 const FUZZ_SECONDS: u64 = 60;
 
 fn main() -> Result<()> {
-    let (wanted, is_bench) = (Vec::from_iter(std::env::args().skip(1)), std::env::var_os("BENCH").is_some_and(|it| !it.is_empty()));
+    let (wanted, is_bench) =
+        (Vec::from_iter(std::env::args().skip(1)), std::env::var_os("BENCH").is_some_and(|it| !it.is_empty()));
     let (fuzzer, mut outcomes, mut is_any_found) = (Environment::read(FUZZ_SECONDS)?, Vec::new(), false);
-    for product in Product::ALL.into_iter().filter(|product| wanted.is_empty() || wanted.iter().any(|name| name == product.name())) {
+    for product in
+        Product::ALL.into_iter().filter(|product| wanted.is_empty() || wanted.iter().any(|name| name == product.name()))
+    {
         let name = product.name();
         let Some(version) = neighbours::version_of(product)? else {
             outcomes.push(format!("{name} skipped: not installed"));
@@ -30,7 +33,9 @@ fn main() -> Result<()> {
             statements = neighbours::check(product, loading)?;
         }
         progress(&format!("Fuzzing beside {name} {version}"));
-        let fuzzed = fuzzer.run(|job| Cluster::start(product, loadings[loadings.len() - 1 - job % loadings.len()], ""))?.compared;
+        let fuzzed = fuzzer
+            .run(|job| Cluster::start(product, loadings[loadings.len() - 1 - job % loadings.len()], ""))?
+            .compared;
         outcomes.push(format!(
             "{name} {version}: {statements} statements in each of {} load orders and {fuzzed} fuzzed ones agree with stock",
             loadings.len()

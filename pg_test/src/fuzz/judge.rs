@@ -111,7 +111,9 @@ impl Judge {
             let ours = self.our_answer(mode, patience, &settings, &statement);
             ran = self.what_ran();
             let Some(ours) = ours else { return Verdict::Skipped };
-            if ran.is_ok() && self.is_refused(&stock, &ours, &settings, &statement) || self.stock_fails_too(&ours, &settings, &statement) {
+            if ran.is_ok() && self.is_refused(&stock, &ours, &settings, &statement)
+                || self.stock_fails_too(&ours, &settings, &statement)
+            {
                 return Verdict::Skipped;
             }
             if ours != stock || ours.code() != SUCCESS {
@@ -144,7 +146,14 @@ impl Judge {
             }
         }
         let is_forced = mode == "force";
-        Verdict::Agreed(Coverage { on_our_nodes, on_lookups, is_forced, is_planted: *is_planted, is_write: statement.changes_rows, was_starved })
+        Verdict::Agreed(Coverage {
+            on_our_nodes,
+            on_lookups,
+            is_forced,
+            is_planted: *is_planted,
+            is_write: statement.changes_rows,
+            was_starved,
+        })
     }
 
     /// Whether stock has no way to run the statement. Another product has many errors for that, some only under
@@ -153,7 +162,9 @@ impl Judge {
         match self.has_product {
             false => ours == stock && stock.code() == UNSUPPORTED,
             true if ours.code() == SUCCESS && stock.code() == SUCCESS => false,
-            true => ours.code() == stock.code() || self.answer("off", LAST_WAIT, settings, statement).code() == ours.code(),
+            true => {
+                ours.code() == stock.code() || self.answer("off", LAST_WAIT, settings, statement).code() == ours.code()
+            }
         }
     }
 

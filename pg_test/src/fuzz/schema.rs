@@ -197,7 +197,9 @@ fn hand_over(choices: &mut Choices, name: &str, product: Product) -> Vec<String>
                      create_default_indexes => {}, migrate_data => true)",
                     choices.rarely(2)
                 ),
-                format!("ALTER TABLE @ SET (timescaledb.compress, timescaledb.segmentby = '{segments}', timescaledb.orderby = 'id')"),
+                format!(
+                    "ALTER TABLE @ SET (timescaledb.compress, timescaledb.segmentby = '{segments}', timescaledb.orderby = 'id')"
+                ),
                 format!("SELECT compress_chunk(chunk) FROM show_chunks('@') chunk LIMIT {}", choices.pick(&[9, 9, 1])),
             ]
         }

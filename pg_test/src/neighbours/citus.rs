@@ -19,7 +19,11 @@ pub const TABLES: &[&str] = &[
 
 pub const CASES: &[Case] = &[
     case("NOT IN", "NotIn|Lookup", "SELECT count(*), sum(id) FROM a WHERE k NOT IN (SELECT k FROM b)"),
-    case("NOT IN, by the distribution column", "NotIn|Lookup", "SELECT count(*) FROM a WHERE id NOT IN (SELECT id FROM b)"),
+    case(
+        "NOT IN, by the distribution column",
+        "NotIn|Lookup",
+        "SELECT count(*) FROM a WHERE id NOT IN (SELECT id FROM b)",
+    ),
     case("NOT IN, two columns", "NotIn|Lookup", "SELECT count(*) FROM a WHERE (t, j) NOT IN (SELECT t, j FROM b)"),
     case("IN under OR", "Mark|Lookup", "SELECT count(*), sum(id) FROM a WHERE j = 1 OR k IN (SELECT k FROM b)"),
     case(
@@ -42,7 +46,11 @@ pub const CASES: &[Case] = &[
     case("NOT IN a reference table", "NotIn", "SELECT count(*), sum(id) FROM a WHERE k NOT IN (SELECT k FROM r)"),
     case("NOT IN a local table", "NotIn|Lookup", "SELECT count(*), sum(id) FROM a WHERE k NOT IN (SELECT k FROM l)"),
     case("A local table, NOT IN", "NotIn|Lookup", "SELECT count(*), sum(id) FROM l WHERE k NOT IN (SELECT k FROM a)"),
-    case("GROUP BY", "Aggregate", "SELECT k % 50000, count(*), max(id) FROM a GROUP BY 1 HAVING count(*) > 1 ORDER BY 2, 1 LIMIT 9"),
+    case(
+        "GROUP BY",
+        "Aggregate",
+        "SELECT k % 50000, count(*), max(id) FROM a GROUP BY 1 HAVING count(*) > 1 ORDER BY 2, 1 LIMIT 9",
+    ),
     case(
         "A combined subquery that reads an intermediate result",
         "Aggregate",
@@ -79,7 +87,8 @@ pub fn check_status(cluster: &Cluster, loading: Loading) -> Result<()> {
     let advice = || cluster.connect().value("SELECT advice FROM winnow.status()");
     ensure!(advice() == "NULL", "{}", advice());
     let [first, second] = [0, 1].map(|index| &cluster.workers[index]);
-    let setting = if loading == Loading::Session { "session_preload_libraries = ''" } else { "shared_preload_libraries = citus" };
+    let setting =
+        if loading == Loading::Session { "session_preload_libraries = ''" } else { "shared_preload_libraries = citus" };
     first.stop().and_then(|()| first.launch(setting))?;
     let lacking = format!("do not load the library: 127.0.0.1:{}.", first.port());
     ensure!(advice().contains(&lacking) && !advice().contains(&second.port().to_string()), "{}", advice());

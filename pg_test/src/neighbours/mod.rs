@@ -79,7 +79,8 @@ pub fn check(product: Product, loading: Loading) -> Result<usize> {
             ensure!(node.is_empty() || runs() != before, "{label}: no {node} ran in {:#}", plan.0);
             ensure!(citus::tasks(&plan.0) == citus::tasks(&stocks_plan.0), "{label} has other tasks in {:#}", plan.0);
             for name in kept.iter().filter(|_| mode == "auto") {
-                let count = |plan: &Value| fields(plan, "Custom Plan Provider").iter().filter(|&&it| it == name).count();
+                let count =
+                    |plan: &Value| fields(plan, "Custom Plan Provider").iter().filter(|&&it| it == name).count();
                 let (stocks, ours) = (count(&stocks_plan.0), count(&plan.0));
                 ensure!(stocks > 0 && ours == stocks, "{label} has {ours} of stock's {stocks} {name} in {:#}", plan.0);
             }
@@ -95,7 +96,9 @@ pub fn check(product: Product, loading: Loading) -> Result<usize> {
 fn fields<'a>(value: &'a Value, name: &str) -> Vec<&'a Value> {
     match value {
         Value::Array(items) => items.iter().flat_map(|item| fields(item, name)).collect(),
-        Value::Object(own) => own.get(name).into_iter().chain(own.values().flat_map(|item| fields(item, name))).collect(),
+        Value::Object(own) => {
+            own.get(name).into_iter().chain(own.values().flat_map(|item| fields(item, name))).collect()
+        }
         _ => Vec::new(),
     }
 }
@@ -113,11 +116,19 @@ pub fn time(product: Product) -> Result<usize> {
             progress(label);
             let contenders = [("SET LOCAL winnow.mode = auto", *sql), ("SET LOCAL winnow.mode = off", *sql)];
             let contenders = &contenders[..if size == TIMED_ROWS[0] { 1 } else { 2 }];
-            let is_slower = |times: &[Timing]| times.get(1).is_some_and(|off| times[0].milliseconds() > 1.1 * off.milliseconds());
+            let is_slower =
+                |times: &[Timing]| times.get(1).is_some_and(|off| times[0].milliseconds() > 1.1 * off.milliseconds());
             let mut times = Timing::compare(&mut session, contenders, 1, LIMIT_SECONDS)?;
             // A short time is noisy, and so is a close one.
-            if is_slower(&times) || times[0].milliseconds() < 1500.0 && contenders.len() > 1 && !matches!(times[1], Timing::Over(_)) {
-                times = Timing::compare(&mut session, contenders, if times[0].milliseconds() < 100.0 { 41 } else { 5 }, LIMIT_SECONDS)?;
+            if is_slower(&times)
+                || times[0].milliseconds() < 1500.0 && contenders.len() > 1 && !matches!(times[1], Timing::Over(_))
+            {
+                times = Timing::compare(
+                    &mut session,
+                    contenders,
+                    if times[0].milliseconds() < 100.0 { 41 } else { 5 },
+                    LIMIT_SECONDS,
+                )?;
             }
             slower += usize::from(is_slower(&times));
             row.extend(times);

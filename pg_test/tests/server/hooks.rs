@@ -76,6 +76,24 @@ fn another_planners_plan_passes_through() {
     }
 }
 
+#[test]
+fn another_planner_finds_its_scan_below_our_grouping() {
+    let (_folder, library) = neighbour();
+    let server = server(&format!("shared_preload_libraries = '{library}, pg_winnow'"));
+    let mut session = server.connect();
+    session.run(TABLES).run("CREATE TABLE remote AS TABLE a; ANALYZE remote");
+    session.check("WinnowAggregate", "SELECT count(*) FROM (SELECT j, max(k) FROM remote GROUP BY j) s");
+}
+
+#[test]
+fn a_hook_that_is_loaded_late_still_sees_stocks_aggregates() {
+    let ((_folder, library), (server, mut session)) = (neighbour(), with_tables());
+    let query = "SELECT j, count(*) FROM a GROUP BY j";
+    session.check("WinnowAggregate", query);
+    let plan = session.run(&format!("LOAD '{library}'")).explain("force", "COSTS", query);
+    assert!(plan.winnow_nodes().len() == 1 && server.log().contains("stock's aggregate is at hand"));
+}
+
 /// Writes to the table `@`. On a plain table, each has one of our nodes above the target's scan.
 const WRITES: [&str; 7] = [
     "DELETE FROM @ WHERE id NOT IN (SELECT id FROM b WHERE id > 70)",
@@ -112,12 +130,18 @@ fn a_write_that_another_extension_runs_keeps_stocks_joins_and_quals() {
         assert!(session.answer("DELETE FROM batched").summary().contains("every batch is dropped"));
         assert_writes_are_stocks(&mut session, "batched");
         for write in &WRITES[..3] {
-            let reasons =
-                session.rows(&format!("SELECT reason FROM winnow.explain('{}')", write.replace('@', "batched")));
+            let reasons = session
+                .run("SET winnow.enable_lookup = off")
+                .rows(&format!("SELECT reason FROM winnow.explain('{}')", write.replace('@', "batched")));
+            session.run("RESET winnow.enable_lookup");
             assert_eq!(reasons, ["another extension takes part in the write"]);
+        }
+        for write in [WRITES[0], WRITES[3]] {
+            session.check("WinnowLookup", &write.replace('@', "batched"));
         }
         let unlisted = "SELECT id FROM a WHERE k NOT IN (SELECT k FROM b)";
         session.check("WinnowNotIn", &format!("INSERT INTO batched (id) {unlisted}"));
+        session.check("WinnowNotIn", &format!("CREATE TABLE doomed AS {unlisted}"));
         session.check(
             "WinnowLookup",
             &format!("WITH u AS MATERIALIZED ({unlisted}) DELETE FROM batched WHERE id IN (TABLE u)"),

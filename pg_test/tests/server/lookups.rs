@@ -379,3 +379,24 @@ fn results_are_sampled_until_their_values_repeat() {
     assert!(session.check(NODE, &query(5000)).count(NODE, "Build Rows") < 1500);
     assert!(session.check(NODE, &query(25000)).count(NODE, "Hits") > 15000);
 }
+
+#[test]
+fn a_function_in_from_is_served_if_it_runs_once_and_changes_nothing() {
+    let (_server, mut session) = with_tables();
+    session.run(NO_JOINS).run(NO_GROUPING).run(
+        "DELETE FROM a WHERE id > 60; CREATE FUNCTION fetched(int) RETURNS SETOF b LANGUAGE plpgsql VOLATILE PARALLEL SAFE
+         AS 'BEGIN RETURN QUERY SELECT * FROM b WHERE id > $1; END'",
+    );
+    let queries = [
+        "SELECT id FROM a WHERE k NOT IN (SELECT k FROM fetched(3))",
+        "SELECT id FROM a WHERE j = 1 OR EXISTS (SELECT FROM fetched(3) f WHERE f.t = a.t AND f.id < a.id)",
+        "SELECT id, ARRAY(SELECT ordinality FROM fetched(9) WITH ORDINALITY f WHERE f.u = a.u) FROM a",
+    ];
+    for query in queries {
+        session.in_every_setting(|session, _, _| drop(session.check(NODE, query)));
+    }
+    let each_row = "SELECT (SELECT count(*) FROM fetched(a.id) f WHERE f.t = a.t) FROM a";
+    assert!(session.explain("force", "COSTS", each_row).names().is_empty());
+    session.run("ALTER FUNCTION fetched PARALLEL UNSAFE");
+    queries.iter().for_each(|query| assert!(session.explain("force", "COSTS", query).names().is_empty(), "{query}"));
+}

@@ -7,18 +7,19 @@ use winnow_test::output_of;
 
 use crate::server;
 
-fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
+pub fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
     page.split("```").skip(1).step_by(2).filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).collect()
 }
 
-/// Each page runs in psql in a new database. The nodes in the output that it shows must be in the real output.
+/// Each page but that of `rollout.rs` runs in psql in a new database. The nodes in the output that it shows must be in the real output.
 #[test]
 fn every_example_runs() {
     let (server, root) = (server("shared_preload_libraries = ''"), Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
     let docs = fs::read_dir(root.join("docs")).expect("the manual").map(|entry| entry.expect("a file").path());
     let mut nodes_seen = 0;
-    for path in
-        docs.filter(|path| path.extension().is_some_and(|ending| ending == "md")).chain([root.join("README.md")])
+    for path in docs
+        .filter(|path| path.extension().is_some_and(|ending| ending == "md") && !path.ends_with("rollout.md"))
+        .chain([root.join("README.md")])
     {
         let page = fs::read_to_string(&path).expect("a page");
         let mut script = blocks(&page, "sql").concat();

@@ -2,6 +2,8 @@
  * Stands in for other extensions:
  * - a planner hook that, like a sharding one, numbers the tables of every statement, and runs the text of some in its own way;
  * - a node that, like a compressing one, runs the writes to some tables and reads their plans;
+ * - a scan of the table "remote" that, like a sharding one's, must be found by lefttree alone;
+ * - a hook that, like a compressing one, makes its own paths of stock's aggregates;
  * - a table access method that is not the heap;
  * - a library that takes all spare shared memory, or nearly all DSM segments.
  */
@@ -13,6 +15,7 @@
 #include "fmgr.h"
 #include "nodes/extensible.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/paths.h"
 #include "optimizer/planner.h"
 #include "parser/parsetree.h"
 #include "storage/dsm.h"
@@ -26,8 +29,17 @@ void _PG_init(void);
 
 static planner_hook_type earlier_planner;
 static create_upper_paths_hook_type earlier_upper_paths;
+static set_rel_pathlist_hook_type earlier_table_paths;
 
-static void begin_scan(CustomScanState *node, EState *estate, int flags) {}
+static void begin_scan(CustomScanState *node, EState *estate, int flags)
+{
+    Plan *plan = estate->es_plannedstmt->planTree;
+
+    while (plan && plan != node->ss.ps.plan)
+        plan = plan->lefttree;
+    if (!plan)
+        ereport(ERROR, errmsg("the remote scan is hidden"));
+}
 
 static void do_nothing(CustomScanState *node) {}
 
@@ -49,6 +61,35 @@ static Node *create_state(CustomScan *scan)
 }
 
 static const CustomScanMethods scan_methods = {"Elsewhere", create_state};
+
+static Plan *plan_remote(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *outputs, List *clauses, List *children)
+{
+    CustomScan *scan = makeNode(CustomScan);
+
+    scan->methods = &scan_methods;
+    scan->custom_private = list_make1(makeString("remote"));
+    scan->scan.plan.targetlist = outputs;
+    scan->custom_scan_tlist = copyObject(outputs);
+    return &scan->scan.plan;
+}
+
+static const CustomPathMethods remote_path_methods = {"Elsewhere", plan_remote};
+
+static void scan_remotely(PlannerInfo *root, RelOptInfo *rel, Index index, RangeTblEntry *table)
+{
+    CustomPath *path = makeNode(CustomPath);
+
+    if (earlier_table_paths)
+        earlier_table_paths(root, rel, index, table);
+    if (table->rtekind != RTE_RELATION || strcmp(get_rel_name(table->relid), "remote"))
+        return;
+    path->path = *(Path *) linitial(rel->pathlist);
+    path->path.type = T_CustomPath;
+    path->path.pathtype = T_CustomScan;
+    path->methods = &remote_path_methods;
+    rel->pathlist = list_make1(path);
+    rel->partial_pathlist = NIL;
+}
 
 /* Keeps a list of integers in a field that a table's range table entry does not otherwise use. */
 static bool number_tables(Node *node, void *count)
@@ -150,6 +191,8 @@ static void wrap_writes(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *
 
     if (earlier_upper_paths)
         earlier_upper_paths(root, stage, input, output, extra);
+    if (stage == UPPERREL_GROUP_AGG && !IsA(linitial(output->pathlist), CustomPath))
+        ereport(LOG, errmsg("stock's aggregate is at hand"));
     if (stage != UPPERREL_FINAL || !target || strcmp(get_rel_name(rt_fetch(target, root->parse->rtable)->relid), "batched"))
         return;
     foreach(cell, output->pathlist)
@@ -169,6 +212,8 @@ void _PG_init(void)
 {
     earlier_upper_paths = create_upper_paths_hook;
     create_upper_paths_hook = wrap_writes;
+    earlier_table_paths = set_rel_pathlist_hook;
+    set_rel_pathlist_hook = scan_remotely;
     earlier_planner = planner_hook;
     planner_hook = plan;
 }

@@ -68,6 +68,63 @@ fn costs_are_given_for_both_plans() {
 }
 
 #[test]
+fn cost_is_the_reason_only_if_stocks_is_the_lower() {
+    let (_server, mut session) = with_more_tables();
+    session.run("CREATE INDEX ON a (id); CREATE INDEX ON b (id); SET winnow.enable_lookup = off");
+    let mut reasons = Vec::new();
+    for query in [
+        "SELECT id FROM a WHERE id IN (SELECT id FROM b) ORDER BY id LIMIT 5",
+        "SELECT FROM a WHERE id < 99 AND NOT EXISTS (SELECT FROM b WHERE b.id = a.id) LIMIT 1",
+        "SELECT id FROM a GROUP BY id ORDER BY id",
+        "SELECT (SELECT count(*) FROM tiny y WHERE y.k = x.k) FROM tiny x",
+        "SELECT FROM tiny x WHERE id = 1 OR EXISTS (SELECT FROM tiny y WHERE y.k = x.k AND y.id > x.id)",
+    ] {
+        reasons.extend(session.rows(&format!("SELECT reason FROM winnow.explain('{query}')")));
+    }
+    for reason in reasons.iter().filter(|reason| reason.starts_with("cost")) {
+        let costs: Vec<f64> = reason.split(' ').filter_map(|word| word.parse().ok()).collect();
+        assert!(costs[0] <= costs[1], "{reasons:#?}");
+    }
+    assert!(reasons.iter().any(|reason| reason.starts_with("the whole plan is no cheaper")), "{reasons:#?}");
+}
+
+#[test]
+fn subqueries_are_named_by_their_test_also_in_inlined_functions_and_prepared_statements() {
+    let (_server, mut session) = with_tables();
+    for (test, finding) in [
+        ("k > ALL", "ALL subquery|b|WinnowLookup"),
+        ("j = 1 OR k < ANY", "ANY subquery|b|WinnowLookup"),
+        ("k <> ALL", "IN subquery|b|Winnow"),
+        ("k NOT IN", "IN subquery|b|Winnow"),
+    ] {
+        let query = format!("SELECT * FROM a WHERE {test} (SELECT k FROM b)");
+        session.run(&format!(
+            "CREATE OR REPLACE FUNCTION some_rows() RETURNS SETOF a LANGUAGE sql STABLE AS '{query}';
+             DEALLOCATE ALL; PREPARE q(int) AS {query} AND id > $1; SET work_mem = '64kB'"
+        ));
+        for spelling in [&query, "SELECT FROM some_rows()", "EXECUTE q(1 + 1)", "CREATE TABLE c AS EXECUTE q(2)"] {
+            let rows = explain(&mut session, spelling);
+            assert!(rows.len() == 1 && rows[0].starts_with(finding), "{test} in {spelling}: {rows:?}");
+        }
+    }
+}
+
+#[test]
+fn it_can_be_tried_on_every_text_of_pg_stat_statements() {
+    let server = crate::server("shared_preload_libraries = 'pg_stat_statements, pg_winnow'");
+    let mut session = server.connect();
+    session.run("CREATE EXTENSION pg_stat_statements").run(crate::TABLES).run("SELECT interval '1 day'");
+    session.run("CREATE TABLE gone (); TABLE gone; DROP TABLE gone; DELETE FROM a WHERE id > 7 AND k NOT IN (SELECT k FROM b); BEGIN");
+    let found = session.value("SELECT kind, coalesce(node, reason) FROM pg_stat_statements, winnow.try_explain(query)");
+    for row in
+        ["IN subquery|Winnow", "error|syntax error", "error|relation \"gone\" does not exist", "error|cannot plan"]
+    {
+        assert!(found.contains(row), "{row} is not in {found}");
+    }
+    assert_eq!(session.value("SELECT count(*) FROM pg_locks WHERE relation = 'a'::regclass"), "0");
+}
+
+#[test]
 fn each_switch_is_named() {
     let (_server, mut session) = with_tables();
     for (switch, query) in [

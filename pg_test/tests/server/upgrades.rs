@@ -10,7 +10,12 @@ use crate::{TABLES, server};
 
 const USES: &str = "
     CREATE VIEW orphans AS SELECT id FROM a WHERE k NOT IN (SELECT k FROM b);
-    CREATE VIEW watched AS SELECT operator, executions FROM winnow.stats";
+    CREATE VIEW watched AS SELECT operator, executions FROM winnow.stats;
+    CREATE VIEW health AS SELECT active, (SELECT count(*) FROM winnow.explain('TABLE orphans')) FROM winnow.status()";
+
+const GRANTS: &str = "
+    GRANT EXECUTE ON FUNCTION winnow.reset_stats TO visitor; REVOKE EXECUTE ON FUNCTION winnow.status FROM PUBLIC;
+    GRANT SELECT ON watched, health TO visitor";
 
 /// Everything about the extension's objects that a user could notice.
 const OBJECTS: &str = "
@@ -66,12 +71,13 @@ fn pg_upgrade_keeps_the_extension() {
     assert_works(new.connect(), &server("").connect().rows(OBJECTS));
 }
 
-/// pg_test/releases has the script of each released version. Each must lead to what a new installation has.
+/// pg_test/releases has the script of each released version. Each must lead to what a new installation has, with a user's views and grants.
 #[test]
 fn every_release_updates_to_this_one() {
     let server = server("");
     let mut session = server.connect();
-    let fresh = session.run(TABLES).rows(OBJECTS);
+    let fresh =
+        session.run(TABLES).run("CREATE ROLE visitor").run(USES).run(GRANTS).run("DROP VIEW orphans").rows(OBJECTS);
     let shared = output_of(Command::new(pg_config().expect("a server")).arg("--sharedir")).expect("a folder");
     let releases = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("releases")).expect("releases");
     for script in releases.map(|entry| entry.expect("a file").path()) {
@@ -81,8 +87,15 @@ fn every_release_updates_to_this_one() {
             .map(|name| Path::new(&shared).join(format!("extension/pg_winnow--{name}.sql")));
         fs::copy(&script, &files[0]).and_then(|_| fs::write(&files[1], "")).expect("a private installation");
         let outcome = session.try_run(&format!(
-            "DROP EXTENSION pg_winnow CASCADE; CREATE EXTENSION pg_winnow VERSION 'kept{version}'; {USES}; ALTER EXTENSION pg_winnow UPDATE"
+            "DROP EXTENSION pg_winnow CASCADE; CREATE EXTENSION pg_winnow VERSION 'kept{version}'; {USES}; {GRANTS}"
         ));
+        let outcome = outcome.and_then(|()| {
+            // The new library comes first, and must work under the old objects.
+            assert_works(server.connect(), &session.rows(OBJECTS));
+            assert_eq!(session.value("TABLE health"), "t|1");
+            assert!(session.value("SELECT advice FROM winnow.status()").contains("ALTER EXTENSION pg_winnow UPDATE"));
+            session.run("SELECT winnow.reset_stats()").try_run("ALTER EXTENSION pg_winnow UPDATE")
+        });
         files.iter().try_for_each(fs::remove_file).expect("our own files");
         outcome.expect("an update");
         assert_works(server.connect(), &fresh);

@@ -196,7 +196,7 @@ impl<'e> Adaptive<'e> {
     fn report(&mut self) {
         if !std::mem::replace(&mut self.is_reported, true) {
             let executions = u64::from(self.phase != Phase::Hash && !self.join.has_left_probe_side());
-            statistics::add(self.node.plan().to(), Counts { executions, rows: self.returned, ..Counts::default() });
+            statistics::add(self.node, Counts { executions, rows: self.returned, ..Counts::default() });
         }
         (self.slices, self.returned) = (0, 0);
     }

@@ -188,7 +188,7 @@ unsafe impl<'e> Execution<'e> for KeyScan<'e> {
     fn choose_child(&mut self) -> Option<Pg<'e, PlanState>> {
         let index = self.choose();
         let counts = Counts { executions: 1, rows: self.matches, ..Counts::default() };
-        statistics::add(self.node.plan().to(), counts);
+        statistics::add(self.node, counts);
         let child = self.child(index?);
         if std::mem::replace(&mut self.has_run[index?], true) || child.awaits_rescan() {
             // SAFETY: the child is ours.

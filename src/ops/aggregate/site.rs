@@ -7,7 +7,8 @@ use std::ffi::CStr;
 
 use pgrx::pg_sys::JoinType::{JOIN_ANTI, JOIN_SEMI};
 use pgrx::pg_sys::{
-    AggPath, AggSplit, CustomPath, Node, NodeTag, Path, PathTarget, PlannerInfo, ProjectionPath, Query, RelOptInfo, RelOptKind, SortGroupClause,
+    AggPath, AggSplit, CustomPath, Node, NodeTag, Path, PathTarget, PlannerInfo, ProjectionPath, Query, RelOptInfo,
+    RelOptKind, SortGroupClause,
 };
 
 use crate::analysis::effects::has_side_effects;
@@ -186,7 +187,10 @@ impl<'a> Site<'a> {
         let (mut path, mut is_partial) = (stock, false);
         loop {
             let is_step = matches!(path.tag(), T_SortPath | T_IncrementalSortPath | T_GatherPath | T_GatherMergePath);
-            if is_partial && matches!(path.tag(), T_AppendPath | T_MergeAppendPath | T_CustomPath) && self.groups_parts(path) {
+            if is_partial
+                && matches!(path.tag(), T_AppendPath | T_MergeAppendPath | T_CustomPath)
+                && self.groups_parts(path)
+            {
                 let is_table = self.input.reloptkind() == RelOptKind::RELOPT_BASEREL;
                 let is_plain = || !self.paths_under(path).any(|part| self.groups_itself(part));
                 return self.input.cheapest_total_path().filter(|_| is_table && is_plain());
@@ -198,7 +202,8 @@ impl<'a> Site<'a> {
             if matches!(path.tag(), T_AppendPath | T_CustomPath | T_LimitPath) {
                 return None;
             }
-            is_partial |= path.cast::<AggPath>().is_some_and(|last| last.aggsplit() == AggSplit::AGGSPLIT_FINAL_DESERIAL);
+            is_partial |=
+                path.cast::<AggPath>().is_some_and(|last| last.aggsplit() == AggSplit::AGGSPLIT_FINAL_DESERIAL);
             path = <[_; 1]>::try_from(tree::children_of_path(path)).ok()?[0];
         }
     }
@@ -208,7 +213,8 @@ impl<'a> Site<'a> {
         let mut pending = vec![top];
         std::iter::from_fn(move || {
             let path = pending.pop()?;
-            pending.extend(tree::children_of_path(path).into_iter().filter(|_| path.tag() != NodeTag::T_SubqueryScanPath));
+            pending
+                .extend(tree::children_of_path(path).into_iter().filter(|_| path.tag() != NodeTag::T_SubqueryScanPath));
             Some(path)
         })
     }
@@ -228,7 +234,9 @@ impl<'a> Site<'a> {
             [index] => self.root.parse().rtable().numbered(index).is_some_and(|table| !table.inh()),
             _ => false,
         };
-        path.cast::<CustomPath>().is_some_and(|scan| !scan.custom_paths().is_empty()) && node_name(path).is_none() && is_lone_table()
+        path.cast::<CustomPath>().is_some_and(|scan| !scan.custom_paths().is_empty())
+            && node_name(path).is_none()
+            && is_lone_table()
     }
 }
 

@@ -40,7 +40,8 @@ pub fn serve<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>) ->
         && !reads_record(inner)
         && sites.is_stable(site.plan)
         && sites.has_stack_for(site)
-        && !(sites.has_foreign_write() && tree::plans_under([inner]).into_iter().any(|plan| is_target(statement, plan)));
+        && !(sites.has_foreign_write()
+            && tree::plans_under([inner]).into_iter().any(|plan| is_target(statement, plan)));
     let caution =
         Caution { read_ahead: read_ahead(below), key_can_fail: conduct(keys[0].stored) != Conduct::Infallible };
     is_possible.then(|| editor.serve_inner(NAME, join, &keys, caution))

@@ -36,7 +36,7 @@ use crate::node::plan::{exprs_of, spec_of};
 use crate::node::{Execution, Operator, Started};
 use crate::pg::{Pg, globals, settings};
 
-const NAME: &CStr = c"WinnowLookup";
+const NAME: &CStr = tree::LOOKUP;
 
 /// In multiples of `seq_page_cost`. Scanning a table of a page or two takes little longer than a lookup.
 const MIN_SCAN_COST: f64 = 4.0;

@@ -4,7 +4,9 @@ use pgrx::pg_sys::{self, Agg, CteScan, HashJoin, Node, NodeTag, Plan, SubquerySc
 
 use super::either::with_arms;
 use super::{NAME, is_target, is_tiny, read_ahead};
-use crate::analysis::plans::{Conduct, conduct_of, conduct_of_expr, exprs_of, hides_rows, params_in, reads_record, stored_calls};
+use crate::analysis::plans::{
+    Conduct, conduct_of, conduct_of_expr, exprs_of, hides_rows, params_in, reads_record, stored_calls,
+};
 use crate::analysis::sites::{Site, Sites};
 use crate::in_place::edit::{Caution, Editor, KeyExprs};
 use crate::in_place::joins::copy_to_outer_scan;
@@ -12,7 +14,8 @@ use crate::pg::walk::{any_node, each_node};
 use crate::pg::{Pg, sys};
 
 fn may_serve(plan: Pg<Plan>) -> bool {
-    (matches!(plan.tag(), NodeTag::T_SeqScan | NodeTag::T_CteScan | NodeTag::T_SubqueryScan) || stored_calls(plan).is_some())
+    (matches!(plan.tag(), NodeTag::T_SeqScan | NodeTag::T_CteScan | NodeTag::T_SubqueryScan)
+        || stored_calls(plan).is_some())
         && !plan.parallel_aware()
         && !is_tiny(plan)
 }

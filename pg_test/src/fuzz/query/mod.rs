@@ -48,11 +48,13 @@ pub fn statement(choices: &mut Choices) -> Statement {
         23 | 24 => writer.key_scan(),
         _ => writer.change(),
     };
-    let target = sql.strip_prefix("DELETE FROM ").or(sql.strip_prefix("UPDATE ")).and_then(|rest| rest.split(' ').next());
+    let target =
+        sql.strip_prefix("DELETE FROM ").or(sql.strip_prefix("UPDATE ")).and_then(|rest| rest.split(' ').next());
     let changes_rows = target.is_some();
     if let Some(table) = target {
         // TimescaleDB drops whole batches only if no row is to be returned.
-        let write = sql.rsplit_once(" RETURNING ").filter(|_| writer.choices.rarely(2)).map_or(&sql[..], |(write, _)| write);
+        let write =
+            sql.rsplit_once(" RETURNING ").filter(|_| writer.choices.rarely(2)).map_or(&sql[..], |(write, _)| write);
         sql = format!("{write};\nRESET ROLE; SELECT count(*), sum(hashtext(ROW(id, i2, bo)::text)) FROM {table}");
     }
     let mut setup = writer.setup;
@@ -63,7 +65,13 @@ pub fn statement(choices: &mut Choices) -> Statement {
         setup.push(std::mem::replace(&mut sql, "FETCH 1 FROM c".into()));
     }
     let writes = writer.writes || !setup.is_empty();
-    Statement { setup: setup.into_iter().map(|step| step + ";\n").collect(), sql, writes, changes_rows, is_planted: trap.is_some() }
+    Statement {
+        setup: setup.into_iter().map(|step| step + ";\n").collect(),
+        sql,
+        writes,
+        changes_rows,
+        is_planted: trap.is_some(),
+    }
 }
 
 /// Row security on one table, by its number.
