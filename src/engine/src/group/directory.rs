@@ -42,14 +42,14 @@ fn tag_of(hash: u64) -> i32 {
 /// The free slot at which a search has ended.
 pub struct Vacancy<'a> {
     bucket: &'a mut Bucket,
+    slot: usize,
     tag: i32,
 }
 
 impl Vacancy<'_> {
     #[inline(always)]
     pub fn fill(self, place: u32) {
-        let slot = self.bucket.slots_with(0).trailing_zeros() as usize % SLOTS;
-        (self.bucket.tags[slot], self.bucket.places[slot]) = (self.tag, place);
+        (self.bucket.tags[self.slot % SLOTS], self.bucket.places[self.slot % SLOTS]) = (self.tag, place);
     }
 }
 
@@ -100,12 +100,25 @@ impl Directory {
         prefetch(self.0.as_ptr().wrapping_add(self.home(tag_of(hash))));
     }
 
-    /// The first place in the hash's own bucket that has its tag, or else zero. It takes no branch.
+    /// The first place in the hash's own bucket that has its tag, or else zero, and the number of the slot at which the
+    /// search of that bucket ends. It takes no branch.
     #[inline(always)]
-    pub fn guess(&self, hash: u64) -> u32 {
-        let bucket = &self.0[self.home(tag_of(hash))];
-        let slots = bucket.slots_with(tag_of(hash));
-        std::hint::select_unpredictable(slots != 0, bucket.places[slots.trailing_zeros() as usize % SLOTS], 0)
+    pub fn guess(&self, hash: u64) -> (u32, u32) {
+        let (tag, home) = (tag_of(hash), self.home(tag_of(hash)));
+        let bucket = &self.0[home];
+        let slot = (bucket.slots_with(tag) | bucket.slots_with(0) | 1 << (SLOTS - 1)).trailing_zeros() as usize % SLOTS;
+        (
+            std::hint::select_unpredictable(bucket.tags[slot] == tag, bucket.places[slot], 0),
+            (home * SLOTS + slot) as u32,
+        )
+    }
+
+    /// The slot of a `guess`, if it is free. Its bucket has then not changed, so a search would end there.
+    /// Unlike a search, this knows where to write before the bucket has been read.
+    #[inline(always)]
+    pub fn vacancy(&mut self, hash: u64, number: u32) -> Option<Vacancy<'_>> {
+        let (bucket, slot) = (&mut self.0[number as usize / SLOTS], number as usize % SLOTS);
+        (bucket.tags[slot] == 0).then_some(Vacancy { bucket, slot, tag: tag_of(hash) })
     }
 
     /// Offers `accept` each place that has the hash's tag, until it takes one.
@@ -123,7 +136,8 @@ impl Directory {
                 slots &= slots - 1;
             }
             if !bucket.is_full() {
-                return Err(Vacancy { bucket: &mut self.0[index], tag });
+                let slot = bucket.slots_with(0).trailing_zeros() as usize;
+                return Err(Vacancy { bucket: &mut self.0[index], slot, tag });
             }
             index = (index + 1) & (self.0.len() - 1);
         }

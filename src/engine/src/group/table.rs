@@ -12,6 +12,8 @@ use crate::runtime::{Context, Reservation};
 /// Buckets and groups are prefetched this many rows ahead, unless there are so few groups that they stay in the cache.
 const LOOKAHEAD: usize = 32;
 const CACHED_GROUPS: usize = 2048;
+/// A new group's bucket is visited twice. So many stay in the first-level cache in between.
+const CACHED_BUCKETS: usize = 256;
 
 /// Rows that are to be merged into a table.
 #[derive(Clone, Copy)]
@@ -42,6 +44,8 @@ pub struct Table {
     /// The arrivals that `find_known` has a guess for, with its place, and those that it left.
     candidates: Vec<(u32, u32)>,
     others: Vec<u32>,
+    /// For each arrival, the slot of its guess.
+    slots: Vec<u32>,
     /// The rows of the last batch that began a group, and those that found none.
     created: Vec<u32>,
     pub missed: Vec<u32>,
@@ -108,6 +112,7 @@ impl Table {
         may_add: bool,
     ) {
         let (key, len) = (&stage.keyed.key, arrivals.batch.len);
+        let (was_mostly_new, mut found) = (2 * self.created.len() > len, 0);
         self.created.clear();
         self.missed.clear();
         self.ignored.resize(stage.initial.len(), 0);
@@ -122,15 +127,21 @@ impl Table {
                 self.states.fill(self.rows.chunk(0).expect("the only group").0);
             } else {
                 self.directory.reserve(cx, self.groups + if may_add { arrivals.rows.len() } else { 0 });
-                with_equality!(key, same => {
-                    self.find_known(stage, arrivals, same);
-                    self.find_others(stage, arrivals, may_add, same);
-                });
+                let Arrivals { rows, keys, hashes, .. } = arrivals;
+                let size = if was_mostly_new { CACHED_BUCKETS } else { rows.len().max(1) };
+                for ((rows, keys), hashes) in rows.chunks(size).zip(keys.chunks(size)).zip(hashes.chunks(size)) {
+                    let part = Arrivals { rows, keys, hashes, ..arrivals };
+                    with_equality!(key, same => {
+                        self.find_known(stage, part, same);
+                        self.find_others(stage, part, may_add, same);
+                    });
+                    found += rows.len() - self.others.len();
+                }
             }
             self.groups += self.created.len();
             if let Some(keys) = stage.integer_key.filter(|_| arrivals.has_keys).map(|key| &arrivals.batch.columns[key])
             {
-                let (found, spare) = (arrivals.rows.len() - self.others.len(), self.limit.saturating_sub(self.words()));
+                let spare = self.limit.saturating_sub(self.words());
                 self.direct.follow(keys, &self.created, found, (self.groups, spare));
                 self.direct.remember(keys, arrivals.rows, &self.states);
             }
@@ -166,14 +177,16 @@ impl Table {
     #[inline(never)]
     unsafe fn find_known(&mut self, stage: &StagePlan, arrivals: Arrivals, same: impl Fn(Row, Row) -> bool) {
         let (Arrivals { rows, keys, hashes, .. }, state_words) = (arrivals, stage.initial.len());
-        let Self { directory, rows: groups, states, candidates, others, .. } = self;
+        let Self { directory, rows: groups, states, candidates, others, slots, .. } = self;
+        slots.resize(hashes.len(), 0);
         candidates.resize(hashes.len(), (0, 0));
         others.resize(hashes.len(), 0);
         let (guessed, unknown, mut count) = (&mut candidates[..], &mut others[..], 0);
         hashes.iter().take(LOOKAHEAD).for_each(|&hash| directory.prefetch(hash));
-        for (index, &hash) in hashes.iter().enumerate() {
+        for (index, (&hash, slot)) in hashes.iter().zip(slots).enumerate() {
             hashes.get(index + LOOKAHEAD).into_iter().for_each(|&ahead| directory.prefetch(ahead));
-            let place = directory.guess(hash);
+            let place;
+            (place, *slot) = directory.guess(hash);
             (guessed[count], unknown[index - count]) = ((index as u32, place), index as u32);
             count += usize::from(place != 0);
         }
@@ -207,13 +220,16 @@ impl Table {
         may_add: bool,
         same: impl Fn(Row, Row) -> bool,
     ) {
-        let Self { directory, rows: groups, states, others, created, missed, ignored, limit, .. } = self;
-        let (states, state_words) = (&mut states[..], stage.initial.len());
-        for (position, &index) in others.iter().enumerate() {
-            others.get(position + 8).into_iter().for_each(|&ahead| directory.prefetch(hashes[ahead as usize]));
-            let (row, key) = (rows[index as usize], keys[index as usize]);
+        let Self { directory, rows: groups, states, others, slots, created, missed, ignored, limit, .. } = self;
+        let (states, slots, state_words) = (&mut states[..], &slots[..], stage.initial.len());
+        for &index in others.iter() {
+            let (row, key, hash) = (rows[index as usize], keys[index as usize], hashes[index as usize]);
             let has_key = |place| Some(groups.at(place)).filter(|group| same(group.skip(state_words), key));
-            states[row as usize] = match directory.search(hashes[index as usize], has_key) {
+            let found = match directory.vacancy(hash, slots[index as usize]) {
+                Some(vacancy) => Err(vacancy),
+                None => directory.search(hash, has_key),
+            };
+            states[row as usize] = match found {
                 Ok(group) => group,
                 Err(vacancy) if may_add => {
                     // SAFETY: the caller vouches for the key.
