@@ -28,8 +28,7 @@ const EDGES: [(&str, &str, &str); 10] = [
     ("bo", "bool", "true, false"),
 ];
 
-const COMPARISONS: &str =
-    "a < b; a <= b; a = b; a <> b; a >= b; a > b; a IS NULL; coalesce(a, b); CASE a WHEN b THEN a ELSE b END";
+const COMPARISONS: &str = "a < b; a <= b; a = b; a <> b; a >= b; a > b; a IS NULL; coalesce(a, b); nullif(a, b); CASE a WHEN b THEN a ELSE b END";
 const ARITHMETIC: &str =
     "a + b; a - b; a * b; a / b; CASE WHEN b <> 0 THEN a / b END; b = 0 OR a / b > 1; b <> 0 AND a / b > 1";
 const INTEGER: &str = "a % b; -a; a / 7; a % 3; a::int2; a::int4; a::int8 + 1; a::numeric; a::float8; a + 1::int2; 1::int8 - a; a < 0::int8;
@@ -63,7 +62,7 @@ const EXPRESSIONS: [(&str, &[&str]); 10] = [
         "tx",
         &["a = b; a <> 'a'; a::bpchar = b::bpchar; a::bpchar <> 'a '; a IN ('', 'ab'); a NOT IN ('1', '2', '3', '4', '5', '6', '7', '8', 'a');
            a LIKE 'a%'; a LIKE '%b'; a NOT LIKE '%a%b%'; a LIKE 'ab%ab'; a LIKE 'a%a'; a LIKE ''; a LIKE '%'; a LIKE '_\\%'; a::bpchar LIKE 'a';
-           coalesce(a, b, 'c'); CASE WHEN a = 'a' THEN b WHEN b = 'a' THEN 'z' END"],
+           coalesce(a, b, 'c'); nullif(a, 'a'); CASE WHEN a = 'a' THEN b WHEN b = 'a' THEN 'z' END"],
     ),
     (
         "bo",

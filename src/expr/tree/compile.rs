@@ -111,6 +111,7 @@ impl<'p, 'e, 'n> Compiler<'p, 'e, 'n> {
             T_BooleanTest => return self.boolean_test(expr.to()),
             T_CaseExpr => return self.case(expr.to(), is_decimal),
             T_CoalesceExpr => return self.coalesce(expr.to(), is_decimal),
+            T_NullIfExpr => return self.null_if(expr, is_decimal),
             _ => return None,
         };
         if is_decimal { self.push(Step::NumericToDecimal(datum)) } else { Some(datum) }
@@ -207,6 +208,17 @@ impl<'p, 'e, 'n> Compiler<'p, 'e, 'n> {
                 this.push(Step::Choose { test, branches, is_decimal })
             })
         })
+    }
+
+    fn null_if(&mut self, expr: Pg<'e, Node>, is_decimal: bool) -> Option<Operand> {
+        // SAFETY: a `NullIfExpr` is an `OpExpr` under another tag.
+        let equality = unsafe { expr.view::<pg_sys::OpExpr>() };
+        let arguments = Vec::from_iter(equality.args().iter());
+        let value = self.value(*arguments.first()?)?;
+        let (function, collation) = (equality.opfuncid(), equality.inputcollid());
+        let test = self.call(Call { function, operator: Some(equality.opno()), collation, arguments })?;
+        let null = self.push(if is_decimal { Step::DecimalConstant(None) } else { Step::Constant(None) })?;
+        self.push(Step::Choose { test, branches: [null, value], is_decimal })
     }
 
     /// `value op ANY (constants)`, or ALL.

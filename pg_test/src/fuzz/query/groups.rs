@@ -4,7 +4,7 @@ use super::{Scope, Writer};
 use crate::fuzz::schema::Column;
 
 /// `@` is an alias. Sums of floats are exact, since the values are small multiples of a quarter.
-const NUMBERS: [&str; 14] = [
+const NUMBERS: [&str; 15] = [
     "@.i2",
     "@.i8",
     "@.i4 * @.i2 - @.id",
@@ -17,6 +17,7 @@ const NUMBERS: [&str; 14] = [
     "CASE WHEN @.i2 <> 0 THEN @.id / @.i2 END",
     "CASE @.i2 WHEN 1 THEN @.nu WHEN 2 THEN 1.50 END",
     "coalesce(@.i4, @.i8, -1)",
+    "@.id / nullif(@.i2, 0) + nullif(@.nu, 0)",
     "extract(month FROM @.da)",
     "@.da - date '2000-01-01'",
 ];
