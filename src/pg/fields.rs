@@ -191,7 +191,7 @@ fields! {
         clause_relids: Relids<'a>, required_relids: Relids<'a>,
     }
     RowIdentityVarInfo { rowidvar: Pg<'a, Var> }
-    SetOpPath { cmd: SetOpCmd::Type }
+    SetOpPath { cmd: SetOpCmd::Type, strategy: SetOpStrategy::Type }
     SpecialJoinInfo {
         min_lefthand: Relids<'a>, min_righthand: Relids<'a>, syn_lefthand: Relids<'a>, syn_righthand: Relids<'a>,
         jointype: JoinType::Type,

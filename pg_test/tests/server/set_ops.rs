@@ -175,3 +175,19 @@ fn floats_that_are_equal_have_one_key() {
     session.check("WinnowExcept", query);
     assert_eq!(session.run("SET winnow.mode = force").rows(query), ["1"]);
 }
+
+#[test]
+fn inputs_with_no_statistics_get_our_node_and_so_can_spill() {
+    let (_server, mut session) = with_tables();
+    let rows = |table: &str| format!("SELECT t FROM rows_of_{table}()");
+    let query = format!("({}) INTERSECT ({})", rows("a"), rows("b"));
+    for table in ["a", "b"] {
+        session.run(&format!(
+            "CREATE FUNCTION rows_of_{table}() RETURNS TABLE (t text) LANGUAGE sql ROWS 20000 AS 'SELECT t FROM {table}'"
+        ));
+    }
+    session.run("SET work_mem = '64kB'");
+    assert_eq!(session.explain("off", "COSTS", &query).nodes()[0]["Strategy"], "Hashed");
+    assert!(session.explain("auto", "ANALYZE", &query).count("WinnowIntersect", "Disk Used") > 0);
+    assert_eq!(session.answer_in("auto", &query), session.answer_in("off", &query));
+}

@@ -1,6 +1,8 @@
 //! Offering our nodes for INTERSECT and EXCEPT.
 
-use pgrx::pg_sys::{self, Node, Path, PlannerInfo, ProjectionPath, RelOptInfo, SetOperation, SetOperationStmt};
+use pgrx::pg_sys::{
+    self, Node, Path, PlannerInfo, ProjectionPath, RelOptInfo, SetOpPath, SetOpStrategy, SetOperation, SetOperationStmt,
+};
 use winnow_engine::join::{Kind, MAX_INPUTS, MAX_KEYS, NullRule};
 
 use super::input::{Input, has_same_columns};
@@ -9,7 +11,8 @@ use crate::analysis::hazards::{Hazards, hides_field_names, row_bound_may_change}
 use crate::analysis::{Reason, journal, require, require_on, tree};
 use crate::build_probe::cost::Work;
 use crate::build_probe::{Candidate, KeySpec, Spec};
-use crate::expr::equality::Equality;
+use crate::expr::equality::{Equality, KeyEncoding};
+use crate::grouping::is_worth_a_node;
 use crate::node::path::{Children, Offers, Template, prefers_workers, retain_paths, set_consider_parallel};
 use crate::node::stock_paths;
 use crate::pg::{List, Pg, Tree, settings, sys};
@@ -115,6 +118,8 @@ fn offer<'a>(
     let paths = candidate.paths(&serial, parallel.as_ref());
     if settings::is_forced() {
         retain_paths(relation, |_| false);
+    } else if is_outdone(own, &candidate.spec.keys) {
+        retain_paths(relation, |path| path != stock);
     }
     let project = |path: Pg<'a, Path>| {
         projection.map_or(path, |_| *sys::create_projection_path(root, relation, path, final_target))
@@ -129,6 +134,14 @@ fn offer<'a>(
     (!wants_workers).then(|| project(paths.serial)).into_iter().chain(gather).for_each(|path| offers.add(path));
     paths.partial.into_iter().for_each(|path| offers.add_partial(project(path)));
     Ok(paths.total_costs())
+}
+
+/// Stock's hashed node does the same work as ours a row at a time, and never spills. It is cheaper only by a guess, such
+/// as the 200 distinct rows that are expected of any function.
+fn is_outdone(stock: Pg<Path>, keys: &[KeySpec]) -> bool {
+    stock.cast::<SetOpPath>().is_some_and(|path| path.strategy() == SetOpStrategy::SETOP_HASHED)
+        && is_worth_a_node(stock)
+        && keys.iter().all(|key| key.equality.encoding() != KeyEncoding::Hashed)
 }
 
 /// The operation whose leaves are the relation's members, and how many of its kind have it in their left inputs.
