@@ -6,14 +6,16 @@ use crate::server::LOOPBACK;
 use crate::{Server, Session};
 
 const WORKERS: usize = 2;
+const OWN_SCHEMA: &str = "own";
 
 /// The workers get a transaction's SET LOCAL, and so its `winnow.mode`.
+const COORDINATOR_SETTINGS: &str = "citus.propagate_set_commands = local";
 const CITUS_SETTINGS: &str = "
     citus.node_conninfo = 'sslmode=disable'
     citus.enable_statistics_collection = off
-    citus.propagate_set_commands = local
     citus.enable_repartition_joins = on
     citus.shard_count = 4
+    citus.max_cached_conns_per_worker = 4
     max_prepared_transactions = 100
 ";
 const TIMESCALE_SETTINGS: &str = "
@@ -88,20 +90,20 @@ impl Cluster {
         Ok(Self { server: Server::start_starvable()?, workers: Vec::new(), product: None, loading: Loading::After })
     }
 
-    /// TimescaleDB's functions are in the schema `timescale`, so that `public` can be dropped.
     pub fn start(product: Product, loading: Loading, settings: &str) -> Result<Self> {
-        let settings = format!("{}\n{settings}", product.settings(loading));
+        let settings = format!("{}\nsearch_path = '{OWN_SCHEMA}, public'\n{settings}", product.settings(loading));
         if product == Product::Timescale {
-            let server = Server::start(&format!("{settings}\nsearch_path = 'public, timescale'"))?;
-            server.connect().try_run("CREATE SCHEMA timescale; CREATE EXTENSION timescaledb SCHEMA timescale")?;
+            let server = Server::start(&settings)?;
+            server.connect().try_run("CREATE EXTENSION timescaledb")?;
             return Ok(Self { server, workers: Vec::new(), product: Some(product), loading });
         }
-        let start = || {
-            let server = Server::start_on_loopback(&settings)?;
+        let start = |own: &str| {
+            let server = Server::start_on_loopback(&format!("{settings}\n{own}"))?;
             server.connect().try_run("CREATE EXTENSION citus")?;
             anyhow::Ok(server)
         };
-        let (server, workers) = (start()?, (0..WORKERS).map(|_| start()).collect::<Result<Vec<_>>>()?);
+        let (server, workers) =
+            (start(COORDINATOR_SETTINGS)?, (0..WORKERS).map(|_| start("")).collect::<Result<Vec<_>>>()?);
         let mut session = server.connect();
         session.try_run(&format!("SELECT citus_set_coordinator_host('{LOOPBACK}', {})", server.port()))?;
         for worker in &workers {
@@ -120,6 +122,11 @@ impl Cluster {
 
     pub fn connect(&self) -> Session {
         self.try_connect().expect("the server accepts connections")
+    }
+
+    /// The schema for new tables, which can be dropped. The products have objects in `public`.
+    pub fn schema(&self) -> &'static str {
+        if self.product.is_some() { OWN_SCHEMA } else { "public" }
     }
 
     /// The server, and then its workers.

@@ -9,6 +9,8 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Mutex;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, ensure};
 
@@ -43,7 +45,7 @@ pub struct Server {
     owner: Option<(u32, u32)>,
     janitor: Child,
     /// The length of the log that a test has accounted for.
-    excused: usize,
+    excused: AtomicUsize,
     /// A library for the server's `LD_PRELOAD`.
     preload: Option<PathBuf>,
     port: u16,
@@ -160,7 +162,7 @@ impl Server {
             directory,
             bin,
             owner,
-            excused: 0,
+            excused: 0.into(),
             preload: None,
             port: 5432,
         })
@@ -244,14 +246,15 @@ impl Server {
     }
 
     /// Accepts what has been logged so far, after a crash that the test caused.
-    pub fn excuse_log(&mut self) {
-        self.excused = self.log().len();
+    pub fn excuse_log(&self) {
+        self.excused.store(self.log().len(), Relaxed);
     }
 
     pub fn alarms(&self) -> Vec<String> {
         let log = self.log();
-        let messages =
-            log[self.excused..].lines().filter(|line| !line.starts_with('\t') && !line.contains("STATEMENT:"));
+        let messages = log[self.excused.load(Relaxed)..]
+            .lines()
+            .filter(|line| !line.starts_with('\t') && !line.contains("STATEMENT:"));
         messages.filter(|line| ALARMS.iter().any(|alarm| line.contains(alarm))).map(String::from).collect()
     }
 

@@ -5,7 +5,7 @@ use crate::pg::Scoped;
 
 #[derive(Default)]
 pub struct Planning {
-    /// Another extension takes part in the statement's UPDATE, DELETE or MERGE, and may read its plan.
+    /// Another extension takes part in the statement's UPDATE, DELETE, MERGE or FOR UPDATE, and may read its plan.
     pub has_foreign_write: bool,
     /// The statement is not that of a cursor or a function, which may stop after any row.
     pub(super) is_read_whole: bool,

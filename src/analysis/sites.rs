@@ -207,7 +207,7 @@ impl<'a> Sites<'a> {
     }
 
     pub fn has_foreign_write(&self) -> bool {
-        !self.statement.resultRelations().is_empty() && (self.caller.has_foreign_write)(self.statement)
+        (self.caller.has_foreign_write)(self.statement)
     }
 
     /// Whether the plan gives the same rows for the same parameters, as far as settings go.

@@ -7,7 +7,7 @@ use super::cost::{self, Work};
 use crate::analysis::estimates::cost_of;
 use crate::expr::tree::count_unknown;
 use crate::node::explain::Printer;
-use crate::node::path::{Children, Offers, Template, prefers_workers, retain_paths};
+use crate::node::path::{Children, Offers, Template, can_do_without_leader, prefers_workers, retain_paths};
 use crate::node::plan::{NewPlan, entries, exprs_of, reference, spec_of};
 use crate::node::stock_paths;
 use crate::pg::{List, Pg, Tree, make, settings, sys};
@@ -44,7 +44,11 @@ impl<'a> Candidate<'a> {
     ) -> [f64; 2] {
         let path = |is_partial: bool| {
             let is_possible = |child: &Pg<Path>| {
-                !is_partial || (self.template.is_parallel_safe && child.parallel_safe() && child.parallel_workers() > 0)
+                !is_partial
+                    || (self.template.is_parallel_safe
+                        && child.parallel_safe()
+                        && child.parallel_workers() > 0
+                        && can_do_without_leader(*child))
             };
             child(is_partial).filter(is_possible).map(|child| finish(self.path(child, is_partial)))
         };

@@ -8,6 +8,7 @@ use pgrx::pg_sys::{
 use serde::Serialize;
 
 use super::{plan, registry};
+use crate::analysis::plans::params_in;
 use crate::analysis::tree;
 use crate::pg::{List, PathSite, Pg, Static, Tree, compat, globals, make, settings, sys};
 
@@ -37,6 +38,7 @@ impl<'a> Children<'a> {
     pub fn parallel(paths: impl Iterator<Item = ParallelChild<'a>>) -> Option<Self> {
         let (paths, partial): (Vec<Pg<Path>>, Vec<bool>) = paths.collect::<Option<Vec<_>>>()?.into_iter().unzip();
         let shared_out = paths.iter().zip(&partial).filter(|(_, is_partial)| **is_partial);
+        shared_out.clone().all(|(&path, _)| can_do_without_leader(path)).then_some(())?;
         let planned = shared_out.map(|(path, _)| path.parallel_workers()).max();
         let allowed = settings::is_forced().then(globals::max_parallel_workers_per_gather);
         let workers = planned.or(allowed).filter(|&workers| workers > 0)?;
@@ -47,6 +49,25 @@ impl<'a> Children<'a> {
     pub fn divisor(&self) -> f64 {
         parallel_divisor(self.workers)
     }
+}
+
+/// Whether workers alone would read all of a partial path. They may finish a phase of ours before the leader comes to it.
+///
+/// TimescaleDB 2.29 gives its workers no chunks if a table's conditions have a subquery or its result, and nothing else
+/// that is fixed only at run time. Its rows then all come from the leader, so a serial node loses nothing.
+pub fn can_do_without_leader(partial: Pg<Path>) -> bool {
+    let mut pending = vec![partial];
+    while let Some(path) = pending.pop() {
+        let has_param = |condition: Pg<RestrictInfo>| !params_in(condition.clause()).is_empty();
+        if path.is::<CustomPath>()
+            && node_name(path).is_none()
+            && path.parent().baserestrictinfo().iter().any(has_param)
+        {
+            return false;
+        }
+        pending.extend(tree::children_of_path(path));
+    }
+    true
 }
 
 /// The planner's `get_parallel_divisor`, and 1 for no workers.

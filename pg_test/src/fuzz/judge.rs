@@ -32,6 +32,8 @@ pub enum Verdict {
     Agreed(Coverage),
     /// Stock gave no answer.
     Skipped,
+    /// Another product has brought a server down with `winnow.mode = off`.
+    StockCrashed,
     Failed(Failure),
 }
 
@@ -83,10 +85,17 @@ impl Judge {
         let starvation = choices.rarely(5).then(|| settings::starvation(choices)).filter(|_| !self.has_product);
         let (patience, explains) = (*choices.pick(&PATIENCE), choices.rarely(4));
         let patience = if self.has_product { PRODUCT_PATIENCE } else { patience };
-        let statement = query::statement(choices);
+        let mut statement = query::statement(choices);
+        if !self.workers.is_empty() {
+            // A parallel worker cannot read a table of Citus.
+            statement.setup = statement.setup.replace(" PARALLEL SAFE", "");
+        }
         let Statement { setup, sql, is_planted, .. } = &statement;
 
         let stock = self.answer("off", patience, STOCK_SETTINGS, &statement);
+        if self.has_product && stock.code() != SUCCESS {
+            return if self.what_ran().is_ok() { Verdict::Skipped } else { Verdict::StockCrashed };
+        }
         // Where stock springs a trap, we need not.
         if matches!(stock.code(), TIMEOUT | POLICY_VIOLATION)
             || (*is_planted && is_data_error(&stock))
@@ -156,15 +165,12 @@ impl Judge {
         })
     }
 
-    /// Whether stock has no way to run the statement. Another product has many errors for that, some only under
-    /// certain settings.
+    /// Whether stock has no way to run the statement, or another product goes wrong in the same way under these settings.
     fn is_refused(&mut self, stock: &Answer, ours: &Answer, settings: &str, statement: &Statement) -> bool {
-        match self.has_product {
-            false => ours == stock && stock.code() == UNSUPPORTED,
-            true if ours.code() == SUCCESS && stock.code() == SUCCESS => false,
-            true => {
-                ours.code() == stock.code() || self.answer("off", LAST_WAIT, settings, statement).code() == ours.code()
-            }
+        let is_alike = |other: Answer| other == *ours || (ours.code() != SUCCESS && other.code() == ours.code());
+        match ours == stock {
+            true => stock.code() == UNSUPPORTED,
+            false => self.has_product && ours.code() != TIMEOUT && is_alike(self.answer("off", LAST_WAIT, settings, statement)),
         }
     }
 
@@ -206,14 +212,22 @@ impl Judge {
     ///
     /// A server with assertions checks all its memory at each BEGIN, ROLLBACK and end of a message, in about half
     /// a millisecond. So a statement that only reads goes in one message, as an implicit transaction.
-    /// Citus passes settings on only in an explicit one.
+    /// Citus passes settings on only in an explicit one, and passes on the whole message of a setting or a definition.
     fn answer(&mut self, mode: &str, milliseconds: u32, settings: &str, statement: &Statement) -> Answer {
         let settings = format!("SET winnow.mode = {mode}; {settings} SET statement_timeout = {milliseconds};");
-        let script = format!("{} {}{}", settings.replace("SET ", "SET LOCAL "), statement.setup, statement.sql);
-        if !statement.writes && self.workers.is_empty() {
-            return self.session.answer(&script);
-        }
-        let answer = self.session.answer(&format!("BEGIN; {script}"));
+        let (settings, script) = (settings.replace("SET ", "SET LOCAL "), statement.setup.clone() + &statement.sql);
+        let answer = match self.workers.is_empty() {
+            true if !statement.writes => return self.session.answer(&(settings + &script)),
+            true => self.session.answer(&format!("BEGIN; {settings} {script}")),
+            false => {
+                let steps = ["BEGIN"]
+                    .into_iter()
+                    .chain(settings.split_terminator(';'))
+                    .chain(statement.setup.split_terminator(";\n"));
+                let error = steps.map(|step| self.session.answer(step)).find(|answer| answer.code() != SUCCESS);
+                error.unwrap_or_else(|| self.session.answer(&statement.sql))
+            }
+        };
         // The connection may be lost, which the answer then shows.
         let _ = self.session.roll_back();
         answer

@@ -14,8 +14,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use crate::Cluster;
 use crate::bench::progress;
+use crate::{Cluster, Server};
 use choices::Choices;
 pub use environment::Environment;
 use judge::{Coverage, Judge, Verdict};
@@ -123,12 +123,12 @@ impl Run {
         let schema = schema::generate(&mut Choices::random(seed), size, cluster.product);
         // Citus would send only some of the definitions to its workers.
         let locally = if cluster.workers.is_empty() { "" } else { "SET citus.enable_ddl_propagation = off" };
-        cluster.connect().run("DROP SCHEMA IF EXISTS public CASCADE; CREATE SCHEMA public");
+        let mut owner = cluster.connect();
+        owner.run(&format!("DROP SCHEMA IF EXISTS {0} CASCADE; CREATE SCHEMA {0}", cluster.schema()));
         for server in cluster.servers() {
             // Definitions that were rolled back have left dead rows in the catalogs.
             server.connect().run(locally).run("VACUUM").run(&schema[0]);
         }
-        let mut owner = cluster.connect();
         for batch in &schema[1..] {
             owner.run(batch);
         }
@@ -139,6 +139,11 @@ impl Run {
             match judge.judge(&mut choices) {
                 Verdict::Agreed(case) => self.report().count(&case),
                 Verdict::Skipped => self.report().skipped += 1,
+                Verdict::StockCrashed => {
+                    progress(&format!("Schema {seed}, query {number} crashes a server in mode off"));
+                    judge = Judge::connect(cluster, size);
+                    cluster.servers().for_each(Server::excuse_log);
+                }
                 Verdict::Failed(failure) => {
                     let (tables, case) = (schema.concat(), shrink::shrink(cluster, choices, size, failure).script);
                     self.report().failures.push(format!("-- schema {seed}, query {number}\n{tables}\n{case}"));

@@ -186,15 +186,15 @@ pub fn generate(choices: &mut Choices, size: Size, product: Option<Product>) -> 
 fn hand_over(choices: &mut Choices, name: &str, product: Product) -> Vec<String> {
     let steps = match (product, choices.below(8)) {
         (_, 7) => return Vec::new(),
-        (Product::Citus, 0..=3) => vec!["SELECT create_distributed_table('@', 'id', shard_count => 2)".into()],
-        (Product::Citus, 4 | 5) => vec![UNLESS_PARTITIONED.replace('#', "create_reference_table")],
+        (Product::Citus, 0..=2) => vec!["SELECT create_distributed_table('@', 'id', shard_count => 2)".into()],
+        (Product::Citus, 3..=5) => vec![UNLESS_PARTITIONED.replace('#', "create_reference_table")],
         (Product::Citus, _) => vec![UNLESS_PARTITIONED.replace('#', "citus_add_local_table_to_metadata")],
         (Product::Timescale, _) => {
             let (chunks, segments) = (choices.pick(&[1, 2, 4]), choices.pick(&["", "i2", "bo", "i2, da"]));
             vec![
                 format!(
-                    "SELECT create_hypertable('@', by_range('id', (SELECT 1 + coalesce(max(id), 0) / {chunks} FROM @)),
-                     create_default_indexes => {}, migrate_data => true)",
+                    "DO $$ DECLARE width int := (SELECT 1 + coalesce(max(id), 0) / {chunks} FROM @);
+                     BEGIN PERFORM create_hypertable('@', by_range('id', width), create_default_indexes => {}, migrate_data => true); END $$",
                     choices.rarely(2)
                 ),
                 format!(
@@ -266,7 +266,10 @@ fn table(choices: &mut Choices, name: &str, size: Size, product: Option<Product>
     for _ in 0..*choices.pick(&[0, 2, 5, 9]) {
         let target = if is_partitioned && choices.rarely(4) { format!("{name}_1") } else { name.into() };
         let forms = if choices.rarely(3) { &INDEXES[..4] } else { &INDEXES };
-        script += &format!("CREATE {};\n", choices.pick(forms).replace('@', &target));
+        // Citus cannot distribute an operator class.
+        let form =
+            Some(choices.pick(forms)).filter(|form| product != Some(Product::Citus) || !form.contains("unsigned_ops"));
+        script.extend(form.map(|form| format!("CREATE {};\n", form.replace('@', &target))));
     }
     script += &format!("UPDATE {name} SET i2 = i2 WHERE id % 11 = 0; DELETE FROM {name} WHERE id % 17 = 5;\n");
     if !choices.rarely(4) {

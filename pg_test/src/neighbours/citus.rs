@@ -60,14 +60,14 @@ pub const CASES: &[Case] = &[
     case(
         "A subquery in HAVING",
         "Lookup",
-        "SELECT count(*) FROM (SELECT k FROM a WHERE j = 0 GROUP BY k HAVING max(id) NOT IN (SELECT id + 10 FROM b)) s",
+        "SELECT count(*) FROM (SELECT k FROM a WHERE id % 400 = 0 GROUP BY k HAVING max(id) > ALL (SELECT id / 9 FROM b)) s",
     ),
     case("One row by its key", "", "SELECT * FROM a WHERE id = 7"),
     case("DELETE", "NotIn|Lookup", "DELETE FROM a WHERE k NOT IN (SELECT k FROM b); SELECT count(*), sum(id) FROM a"),
     case(
         "UPDATE",
         "Mark|Lookup",
-        "UPDATE a SET j = -1 WHERE id = 1 OR t IN (SELECT t FROM b WHERE id % 20 = 3); SELECT count(*), sum(id * j) FROM a",
+        "UPDATE a SET j = -1 WHERE id = 1 OR t IN (SELECT t FROM b WHERE id % 4 = 3); SELECT count(*), sum(id * j) FROM a",
     ),
     case(
         "INSERT",

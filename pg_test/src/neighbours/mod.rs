@@ -68,11 +68,14 @@ pub fn check(product: Product, loading: Loading) -> Result<usize> {
         let runs = format!("SELECT sum(executions) FROM winnow.stats WHERE operator ~ '{node}'");
         let mut runs = || Vec::from_iter(watchers.iter_mut().map(|watcher| watcher.value(&runs)));
         let before = runs();
-        let stock = session.answer_in("off", &format!("SET LOCAL work_mem = '64MB'; {sql}"));
+        session.run("RESET parallel_leader_participation");
+        let stock = session.run("BEGIN; SET LOCAL winnow.mode = off; SET LOCAL work_mem = '64MB'").answer(sql);
+        session.run("ROLLBACK");
         ensure!(stock.code() == "00000" && runs() == before, "{label}: stock gives {}", stock.summary());
         let first = sql.split(';').next().unwrap_or(sql);
         let stocks_plan = session.explain("off", "VERBOSE", first);
-        for mode in ["auto", "force"] {
+        for (mode, leader) in [("auto", "on"), ("force", "on"), ("force", "off")] {
+            session.run(&format!("SET parallel_leader_participation = {leader}"));
             let ours = session.answer_in(mode, sql);
             ensure!(ours == stock, "{label} in {mode}\nstock: {}\nours: {}", stock.summary(), ours.summary());
             let plan = session.explain(mode, "VERBOSE", first);

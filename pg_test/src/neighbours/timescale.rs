@@ -41,13 +41,25 @@ pub const CASES: &[Case] = &[
             "SELECT k FROM plain WHERE k NOT IN (SELECT k FROM b) ORDER BY at DESC LIMIT 500",
         ),
     ),
+    case(
+        "count(DISTINCT) beside subqueries",
+        "Distinct|Aggregate",
+        "SELECT count(DISTINCT v) FROM plain WHERE device IN (SELECT generate_series(1, 9)) OR v = (SELECT 7)",
+    ),
     case("EXCEPT", "Except", "SELECT count(*), sum(k) FROM (SELECT k FROM packed EXCEPT SELECT k FROM b) s"),
     case("Join", "HashJoin", "SELECT count(*), sum(v + b.device) FROM packed JOIN b USING (k)"),
-    case("A continuous aggregate, NOT IN", "NotIn|Lookup", "SELECT count(*), sum(v) FROM daily WHERE k NOT IN (SELECT k FROM b)"),
+    case(
+        "A continuous aggregate, NOT IN",
+        "NotIn|Lookup",
+        "SELECT count(*), sum(v) FROM daily WHERE k NOT IN (SELECT k FROM b)",
+    ),
     case("GROUP BY", "Aggregate", "SELECT v, count(*), sum(k) FROM plain GROUP BY v"),
     case("GROUP BY a time bucket", "", "SELECT time_bucket('1 hour', at), avg(v) FROM plain GROUP BY 1"),
     case("count(DISTINCT), compressed", "Aggregate", "SELECT count(DISTINCT k) FROM packed"),
-    keeping(&["VectorAgg"], case("GROUP BY, compressed", "", "SELECT device, count(*), sum(v) FROM packed GROUP BY device")),
+    keeping(
+        &["VectorAgg"],
+        case("GROUP BY, compressed", "", "SELECT device, count(*), sum(v) FROM packed GROUP BY device"),
+    ),
     keeping(&["VectorAgg"], case("A sum, compressed", "", "SELECT sum(v) FROM packed WHERE at > current_date - 25")),
     keeping(&["SkipScan"], case("DISTINCT", "", "SELECT DISTINCT device FROM plain")),
     keeping(&["SkipScan"], case("count(DISTINCT)", "", "SELECT count(DISTINCT device) FROM plain")),
@@ -57,8 +69,13 @@ pub const CASES: &[Case] = &[
         case(
             "Gap filling",
             "",
-            "SELECT time_bucket_gapfill('1 day', at), count(*) FROM plain WHERE at > current_date - 60 AND at < current_date GROUP BY 1",
+            "SELECT time_bucket_gapfill('1 day', at, date_trunc('day', now()) - interval '60 days', date_trunc('day', now())), count(*) FROM plain GROUP BY 1",
         ),
+    ),
+    case(
+        "FOR UPDATE of the rows that are not compressed",
+        "Lookup",
+        "SELECT k FROM packed WHERE v = 1 AND k NOT IN (SELECT k FROM plain WHERE at < (SELECT max(at) FROM plain) - interval '1 minute') FOR UPDATE",
     ),
     case("DELETE", "Lookup", "DELETE FROM plain WHERE k NOT IN (SELECT k FROM b); SELECT count(*), sum(k) FROM plain"),
     case(
@@ -74,7 +91,7 @@ pub const CASES: &[Case] = &[
     case(
         "UPDATE, compressed",
         "Lookup",
-        "UPDATE packed p SET v = (SELECT max(device) FROM b WHERE b.k = p.k) WHERE device = 3 AND at < current_date - 39;
+        "UPDATE packed p SET v = (SELECT max(device) FROM b WHERE b.k = p.k) WHERE device = 3 AND v = 3;
          SELECT count(v), sum(v) FROM packed",
     ),
     case(

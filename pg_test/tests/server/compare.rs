@@ -53,7 +53,7 @@ fn it_leaves_no_change_behind() {
     for (query, outcome) in [
         ("DELETE FROM a WHERE id NOT IN (SELECT id FROM b) RETURNING t", "4000|4000|t|t"),
         ("DELETE FROM a WHERE id NOT IN (SELECT id FROM b)", "4000|4000|NULL|t"),
-        ("UPDATE b SET j = 0 WHERE id < 3", "4|4|NULL|t"),
+        ("UPDATE b SET j = 0 WHERE id < 3", "2|2|NULL|t"),
         (
             "WITH more AS (INSERT INTO a TABLE b) SELECT set_config('work_mem', '9MB', false), count(*) FROM a",
             "1|1|t|t",

@@ -31,16 +31,12 @@ fn hints_for_subqueries_and_joins_work() {
     let (_server, mut session) = start();
     let (wide, forced) = (["k"; 65].join(", "), ("SET LOCAL winnow.mode = force", ""));
     let deep = (0..40).fold("SELECT k FROM b".to_owned(), |inner, _| format!("SELECT k FROM ({inner}) s"));
+    let cast = "SELECT FROM cash WHERE m::numeric <> ALL (SELECT m::numeric FROM paid)";
+    follow(&mut session, "casting the values", "SELECT FROM cash WHERE m NOT IN (TABLE paid)", ("", cast), "Winnow");
     session.run("SET winnow.enable_lookup = off");
     for (words, query, way, node) in [
         ("SET winnow.mode = force", "SELECT FROM tiny x WHERE k IN (SELECT k FROM tiny y)", forced, "WinnowDedupSemi"),
         ("SET winnow.mode = force", "SELECT FROM tiny x JOIN tiny y USING (k)", forced, "WinnowHashJoin"),
-        (
-            "casting the values",
-            "SELECT FROM cash WHERE m NOT IN (TABLE paid)",
-            ("", "SELECT FROM cash WHERE m::numeric NOT IN (SELECT m::numeric FROM paid)"),
-            "Winnow",
-        ),
         (
             "Declare the function STABLE",
             "SELECT FROM a JOIN b USING (k) WHERE wanted(b.id)",
@@ -95,7 +91,10 @@ fn hints_for_subqueries_and_joins_work() {
         (
             "Move the test out",
             "DELETE FROM a WHERE id IN (SELECT id FROM b WHERE b.j = a.j AND a.k NOT IN (SELECT k FROM b x))",
-            ("", "DELETE FROM a WHERE id IN (SELECT id FROM b WHERE b.j = a.j) AND a.k NOT IN (SELECT k FROM b x)"),
+            (
+                "SET LOCAL work_mem = '64kB'",
+                "DELETE FROM a WHERE id IN (SELECT id FROM b WHERE b.j = a.j) AND a.k NOT IN (SELECT k FROM b x)",
+            ),
             "WinnowNotIn",
         ),
     ] {
@@ -165,7 +164,7 @@ fn hints_for_groupings_work() {
 fn hints_for_indexes_statistics_and_settings_work() {
     let (_server, mut session) = start();
     session.run("CREATE INDEX ON a (id); CREATE INDEX ON a (k)");
-    let small = "k IN (SELECT k FROM tiny)";
+    let small = "k IN (SELECT k FROM tiny) LIMIT 99";
     let or = format!("SELECT FROM a WHERE t = 'w1' OR {small}");
     follow(&mut session, "must test the first column of a B-tree", &or, ("CREATE INDEX ON a (t)", ""), "WinnowKeyScan");
     let arms = Vec::from_iter((0..20).map(|id| format!("id = {id}"))).join(" OR ");

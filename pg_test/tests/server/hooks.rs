@@ -82,7 +82,7 @@ fn another_planner_finds_its_scan_below_our_grouping() {
     let server = server(&format!("shared_preload_libraries = '{library}, pg_winnow'"));
     let mut session = server.connect();
     session.run(TABLES).run("CREATE TABLE remote AS TABLE a; ANALYZE remote");
-    session.check("WinnowAggregate", "SELECT count(*) FROM (SELECT j, max(k) FROM remote GROUP BY j) s");
+    session.check("WinnowAggregate", "SELECT DISTINCT max(k) FROM remote GROUP BY j");
 }
 
 #[test]

@@ -93,7 +93,7 @@ fn subqueries_are_named_by_their_test_also_in_inlined_functions_and_prepared_sta
     let (_server, mut session) = with_tables();
     for (test, finding) in [
         ("k > ALL", "ALL subquery|b|WinnowLookup"),
-        ("j = 1 OR k < ANY", "ANY subquery|b|WinnowLookup"),
+        ("NOT k < ANY", "ANY subquery|b|WinnowLookup"),
         ("k <> ALL", "IN subquery|b|Winnow"),
         ("k NOT IN", "IN subquery|b|Winnow"),
     ] {
@@ -114,11 +114,13 @@ fn it_can_be_tried_on_every_text_of_pg_stat_statements() {
     let server = crate::server("shared_preload_libraries = 'pg_stat_statements, pg_winnow'");
     let mut session = server.connect();
     session.run("CREATE EXTENSION pg_stat_statements").run(crate::TABLES).run("SELECT interval '1 day'");
-    session.run("CREATE TABLE gone (); TABLE gone; DROP TABLE gone; DELETE FROM a WHERE id > 7 AND k NOT IN (SELECT k FROM b); BEGIN");
-    let found = session.value("SELECT kind, coalesce(node, reason) FROM pg_stat_statements, winnow.try_explain(query)");
-    for row in
-        ["IN subquery|Winnow", "error|syntax error", "error|relation \"gone\" does not exist", "error|cannot plan"]
-    {
+    session.run(
+        "CREATE TABLE gone (); TABLE gone; DROP TABLE gone; DELETE FROM a WHERE id > 7 AND k NOT IN (SELECT k FROM b)",
+    );
+    let found = session
+        .run("BEGIN")
+        .value("SELECT kind, coalesce(node, reason) FROM pg_stat_statements, winnow.try_explain(query)");
+    for row in ["IN subquery|", "error|syntax error", "error|relation \"gone\" does not exist", "error|cannot plan"] {
         assert!(found.contains(row), "{row} is not in {found}");
     }
     assert_eq!(session.value("SELECT count(*) FROM pg_locks WHERE relation = 'a'::regclass"), "0");

@@ -73,7 +73,7 @@ fn only_a_costly_statement_that_is_not_served_has_a_reason() {
 fn observing_runs_stocks_plans_and_records_ours() {
     let (_server, mut session) = start("");
     session.run("DELETE FROM a WHERE id > 9000; ANALYZE; SET winnow.mode = observe");
-    let array = "SELECT FROM a WHERE id = ANY (string_to_array(current_setting('block_size'), '1')::int[])";
+    let array = "SELECT FROM a WHERE t = ANY (string_to_array(current_setting('block_size'), '1'))";
     for (query, used, least_gain) in [
         ("SELECT k FROM a EXCEPT SELECT k FROM b", "{WinnowExcept}|{}", 1.01),
         ("SELECT FROM a WHERE id < 300 AND id > ALL (SELECT -id FROM b)", "{WinnowLookup}|{}", 20.0),

@@ -201,8 +201,11 @@ pub fn adapt<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>) ->
         !params.is_empty() && kind != Kind::ProbeOuter && (kind != Kind::SemiPaired || join.inner_unique());
     (!keeps_order || can_keep_order).then_some(())?;
     let table = scan.map(|scan| {
-        let is_shared =
-            is_partial(outer) && !keeps_order && (scan.size().pages >= MIN_SHARED_PAGES || settings::is_forced());
+        // See `can_do_without_leader`.
+        let is_shared = is_partial(outer)
+            && !keeps_order
+            && !tree::plans_under([outer]).into_iter().any(tree::is_foreign)
+            && (scan.size().pages >= MIN_SHARED_PAGES || settings::is_forced());
         WholeTable { scan, filter, is_shared }
     });
     let specs = keys.iter().map(|key| KeySpec {

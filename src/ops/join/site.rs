@@ -102,7 +102,7 @@ impl<'a> Site<'a> {
         require(compat::GATES_CUSTOM_JOINS || !is_gated, Reason::Gated)?;
         require(joined.lateral_relids().is_empty(), Reason::Lateral)?;
         require(joined.fdwroutine().is_none() || self.marker.is_some(), Reason::Foreign)?;
-        let has_target = root.all_result_relids().overlaps(joined.relids());
+        let has_target = root.all_result_relids().overlaps(joined.relids()) || !root.parse().rowMarks().is_empty();
         require(!(has_target && planning::with(|run| run.has_foreign_write)), Reason::ForeignWrite)?;
         let must_win = self.must_win();
         let [outer, inner] = self

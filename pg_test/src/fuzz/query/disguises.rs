@@ -89,7 +89,7 @@ impl Writer<'_> {
             _ => {
                 let order =
                     self.choices.pick(&["id", "id DESC", "i4 DESC NULLS LAST, id", "tx NULLS FIRST, i2 DESC, id"]);
-                self.setup.push(format!("CREATE INDEX ON {table} ({order}); SET LOCAL enable_sort = off"));
+                self.setup.push(format!("CREATE INDEX ON {table} ({order});\nSET LOCAL enable_sort = off"));
                 format!("SELECT id {rest} ORDER BY {order} LIMIT {}", self.choices.pick(&[1, 20]))
             }
         }

@@ -55,7 +55,8 @@ pub fn statement(choices: &mut Choices) -> Statement {
         // TimescaleDB drops whole batches only if no row is to be returned.
         let write =
             sql.rsplit_once(" RETURNING ").filter(|_| writer.choices.rarely(2)).map_or(&sql[..], |(write, _)| write);
-        sql = format!("{write};\nRESET ROLE; SELECT count(*), sum(hashtext(ROW(id, i2, bo)::text)) FROM {table}");
+        let role = if writer.policy == Policy::None { "" } else { "RESET ROLE; " };
+        sql = format!("{write};\n{role}SELECT count(*), sum(hashtext(ROW(id, i2, bo)::text)) FROM {table}");
     }
     let mut setup = writer.setup;
     if writer.policy != Policy::None {
