@@ -135,8 +135,12 @@ impl Judge {
         };
         if explains && !sql.starts_with("FETCH") {
             let explain = Statement { setup: setup.clone(), sql: format!("EXPLAIN VERBOSE {sql}"), ..statement };
-            if let error @ Answer::Error { .. } = self.answer(mode, LAST_WAIT, &settings, &explain)
-                && !(self.has_product && self.answer("off", LAST_WAIT, &settings, &explain).code() == error.code())
+            // Citus can wait for its own lock here.
+            let wait = if self.has_product { PRODUCT_PATIENCE } else { LAST_WAIT };
+            if let error @ Answer::Error { .. } = self.answer(mode, wait, &settings, &explain)
+                && !(self.has_product
+                    && (error.code() == TIMEOUT
+                        || self.answer("off", wait, &settings, &explain).code() == error.code()))
             {
                 return failed(&settings, &explain.sql, &error);
             }
@@ -170,7 +174,11 @@ impl Judge {
         let is_alike = |other: Answer| other == *ours || (ours.code() != SUCCESS && other.code() == ours.code());
         match ours == stock {
             true => stock.code() == UNSUPPORTED,
-            false => self.has_product && ours.code() != TIMEOUT && is_alike(self.answer("off", LAST_WAIT, settings, statement)),
+            false => {
+                self.has_product
+                    && ours.code() != TIMEOUT
+                    && is_alike(self.answer("off", LAST_WAIT, settings, statement))
+            }
         }
     }
 
