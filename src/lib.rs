@@ -33,6 +33,7 @@ static OPERATORS: &[&dyn node::Operator] = &[
     &ops::key_scan::KeyScanOperator,
     &ops::lookup::Lookup,
     &ops::aggregate::Aggregate,
+    &ops::fetch::FetchOperator,
 ];
 
 /// It reads no catalog, since a parallel worker calls it very early.

@@ -29,6 +29,8 @@ pub struct Caller {
     pub is_cursor: bool,
     /// The statement may ask for an order.
     pub is_ordered: bool,
+    /// The values of its parameters, if they are known.
+    pub params: pg_sys::ParamListInfo,
     /// See `hooks::foreign_write`.
     pub has_foreign_write: fn(Pg<PlannedStmt>) -> bool,
 }

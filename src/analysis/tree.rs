@@ -70,7 +70,7 @@ pub fn is_foreign(plan: Pg<Plan>) -> bool {
 /// Whether it is another extension's node that runs part of the statement in its own way, as Citus does on its workers.
 pub fn is_opaque(plan: Pg<Plan>) -> bool {
     let is_leaf = |scan: Pg<pg_sys::CustomScan>| scan.custom_plans().is_empty() && scan.lefttree().is_none();
-    plan.cast::<pg_sys::CustomScan>().is_some_and(|scan| scan.scanrelid() == 0 && is_leaf(scan))
+    plan.cast::<pg_sys::CustomScan>().is_some_and(|scan| scan.scanrelid() == 0 && is_leaf(scan) && !is_ours(scan))
 }
 
 /// Whether it is a node of ours that groups its child's rows. It reads them all before it returns any, in any order.

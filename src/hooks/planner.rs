@@ -40,6 +40,11 @@ pub fn as_clients<T>(text: &CStr, work: impl FnOnce() -> T) -> T {
     STAND_IN.during(Some(text.as_ptr().addr()), work).0
 }
 
+/// Whether another library's hook plans the statements that we pass on.
+pub fn has_other_planner() -> bool {
+    EARLIER.get().planner.is_some()
+}
+
 pub fn install() {
     use std::ptr::replace;
     // SAFETY: backends have one thread.
@@ -99,7 +104,10 @@ unsafe extern "C-unwind" fn plan_statement(
         };
         let is_in_function = !pg_sys::ActivePortal.is_null() && !pg_sys::error_context_stack.is_null() && !is_clients();
         let work = || {
-            statement::plan(Pg::new(query), options as u32, is_in_function, &|query| Pg::new(plan(query.raw()))).raw()
+            statement::plan(Pg::new(query), (options as u32, params), is_in_function, &|query| {
+                Pg::new(plan(query.raw()))
+            })
+            .raw()
         };
         entry(|| journal::during(text, work))
     }

@@ -2,20 +2,22 @@
 
 use pgrx::pg_sys::{self, CmdType, PlannedStmt, Query, RTEKind, RangeTblEntry};
 
+use super::planner::has_other_planner;
 use super::{activation, foreign_write, observe};
 use crate::analysis::planning::{self, Planning};
 use crate::analysis::sites::{Caller, Sites};
 use crate::analysis::summary::{self, Summary};
 use crate::analysis::{Reason, journal, tree};
 use crate::in_place::edit::Editor;
+use crate::in_place::fetch::attach;
 use crate::node::plan::{show_opaque_nodes, with_nodes};
 use crate::node::registry;
 use crate::node::statements::{self, Used};
-use crate::ops::{join, key_scan, lookup};
+use crate::ops::{fetch, join, key_scan, lookup};
 use crate::pg::settings::{self, Mode};
-use crate::pg::{Pg, compat, globals, plan_cache};
+use crate::pg::{Pg, compat, globals, plan_cache, sys};
 use crate::rewrite::marker::{self, Marker};
-use crate::rewrite::{self, Facts, Rewritten};
+use crate::rewrite::{self, Facts, Rewritten, fetched};
 
 /// In multiples of `cpu_operator_cost`. A cheaper plan runs in about the time that planning again would take.
 const WORTH_REPLANNING: f64 = 60_000.0;
@@ -26,10 +28,11 @@ pub type Planner<'f, 'a> = &'f dyn Fn(Pg<'a, Query>) -> Pg<'a, PlannedStmt>;
 
 pub fn plan<'a>(
     query: Pg<'a, Query>,
-    options: u32,
+    (options, params): (u32, pg_sys::ParamListInfo),
     is_in_function: bool,
     planner: Planner<'_, 'a>,
 ) -> Pg<'a, PlannedStmt> {
+    fetched::note(query);
     let (mode, id) = (settings::MODE.get(), query.id());
     if mode == Mode::Off || !activation::is_created() {
         return plan_as_stock(query, planner);
@@ -46,15 +49,19 @@ pub fn plan<'a>(
         is_read_whole: !is_cursor && !is_in_function,
         is_cursor,
         is_ordered: may_ask_for_order(query),
+        params,
         has_foreign_write: foreign_write::is_in,
     };
     if mode == Mode::Observe && !journal::is_kept() {
         return observe::plan(query, caller, planner);
     }
     let (statement, summary) = summary::during(|| {
-        let statement = choose(query, caller, planner);
-        edit(statement, caller);
-        statement
+        let plan = || choose(query, caller, planner);
+        let (statement, watched) = if has_other_planner() { fetched::watch(query, plan) } else { (plan(), None) };
+        watched.and_then(|watched| fetch_inputs(watched, statement, caller, planner)).unwrap_or_else(|| {
+            edit(statement, caller);
+            statement
+        })
     });
     if !summary.changes.is_empty() {
         Editor::new(statement).add_note(summary.changes.note());
@@ -62,6 +69,31 @@ pub fn plan<'a>(
         note_main_reason(id, statement, &summary);
     }
     statement
+}
+
+/// A plan for a statement whose set operations have inputs with these marks, of which another planner has made `whole`.
+fn fetch_inputs<'a>(
+    (query, marks): (Pg<'a, Query>, Vec<i32>),
+    whole: Pg<'a, PlannedStmt>,
+    caller: Caller,
+    planner: Planner<'_, 'a>,
+) -> Option<Pg<'a, PlannedStmt>> {
+    let entries = (settings::ENABLE_SET_OPS.get() && is_opaque(whole)).then(|| fetched::find(query, &marks))??;
+    let plan_input = |(number, entry): (usize, Pg<'a, RangeTblEntry>)| {
+        let input = entry.subquery().expect("an input").deep_copy();
+        // SAFETY: the input stands alone. These are the options of a portal that only goes forward, and has no workers.
+        let plan = unsafe {
+            Pg::new(sys::planner(input.raw(), std::ptr::null(), pg_sys::CURSOR_OPT_NO_SCROLL as i32, caller.params))
+        };
+        fetched::take(entry, number, plan.planTree().plan_rows());
+        plan
+    };
+    let inputs = Vec::from_iter(entries.into_iter().enumerate().map(plan_input));
+    // Citus cannot run in parallel mode.
+    let statement = Some(choose(query, caller, planner)).filter(|statement| !statement.parallelModeNeeded())?;
+    edit(statement, caller);
+    attach(fetch::NAME, statement, &inputs, whole);
+    Some(statement)
 }
 
 pub fn plan_as_stock<'a>(query: Pg<'a, Query>, planner: Planner<'_, 'a>) -> Pg<'a, PlannedStmt> {

@@ -11,6 +11,7 @@ pub mod edit;
 mod either;
 mod execution;
 mod extreme;
+pub mod fetch;
 mod hashing;
 pub mod indexes;
 pub mod joins;

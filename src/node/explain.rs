@@ -37,6 +37,16 @@ impl<'a> Printer<'a> {
         sys::ExplainPropertyBool(label, value, self.state);
     }
 
+    /// The plan of a statement that has been started within the node's own.
+    pub fn statement(&self, query: Pg<pg_sys::QueryDesc>) {
+        // SAFETY: the copy takes the other statement's names. All that it shares with the original is handed back.
+        unsafe {
+            let mut nested = ExplainState { settings: false, ..*self.state.raw() };
+            sys::ExplainPrintPlan(&mut nested, query.raw());
+            set!(self.state, grouping_stack: nested.grouping_stack);
+        }
+    }
+
     /// The clauses refer to the node's scan tuple. If there are none, nothing is printed.
     pub fn conditions(&self, label: &CStr, clauses: List<'a, Node>) {
         if !clauses.is_empty() {

@@ -132,4 +132,7 @@ pub unsafe trait Execution<'e> {
 
     /// Prints what happened at run time.
     fn explain(&mut self, printer: &Printer);
+
+    /// Prints the plan of a statement that it runs, with or without ANALYZE.
+    fn explain_statement(&self, _printer: &Printer) {}
 }

@@ -174,6 +174,7 @@ impl<'e> State<'e> {
             self.execution.explain(printer);
             thinned::show(**self.node);
         }
+        self.execution.explain_statement(printer);
     }
 }
 

@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 pub mod aggregate;
+pub mod fetch;
 pub mod join;
 pub mod key_scan;
 pub mod lookup;

@@ -170,7 +170,7 @@ pub fn privilege_checks(statement: Pg<pg_sys::PlannedStmt>) -> BTreeSet<Check> {
 }
 
 /// Leaves the statement no more copies of each check than the model has. An audit logs every one.
-/// Both must have the same [`privilege_checks`], and the same targets.
+/// Both must have the same targets.
 pub fn drop_repeated_checks(statement: Pg<pg_sys::PlannedStmt>, model: Pg<pg_sys::PlannedStmt>) {
     let mut left = BTreeMap::<Check, isize>::new();
     checks_of(model).for_each(|(_, check)| *left.entry(check).or_default() += 1);
@@ -193,16 +193,38 @@ pub fn drop_repeated_checks(statement: Pg<pg_sys::PlannedStmt>, model: Pg<pg_sys
     }
 }
 
+/// Gives the statement the tables of another, to be locked and checked, and all else that the other depends on.
+pub fn adopt_tables<'a>(statement: Pg<'a, pg_sys::PlannedStmt>, other: Pg<'a, pg_sys::PlannedStmt>) {
+    // SAFETY: the lists only grow, and each entry keeps its own check.
+    unsafe {
+        let (own, theirs) = (statement.raw(), *other.raw());
+        for table in other.rtable().iter().filter(|table| table.relid() != pg_sys::InvalidOid).map(Pg::deep_copy) {
+            #[cfg(not(feature = "pg15"))]
+            if let Some(check) = List::<CheckEntry>::new(theirs.permInfos).numbered((*table.raw()).perminfoindex) {
+                let checks = List::new((*own).permInfos).append(check);
+                (*own).permInfos = checks.raw();
+                set!(table, perminfoindex: checks.len() as pg_sys::Index);
+            }
+            (*own).rtable = statement.rtable().append(table).raw();
+        }
+        (*own).relationOids = super::sys::list_concat((*own).relationOids, theirs.relationOids);
+        (*own).invalItems = super::sys::list_concat((*own).invalItems, theirs.invalItems);
+        (*own).dependsOnRole |= theirs.dependsOnRole;
+    }
+    drop_repeated_checks(statement, other);
+}
+
+/// Runs it as far as it goes in that direction.
+///
 /// # Safety
-/// The query must have been started, and not yet run.
-pub unsafe fn run_to_end(query: Pg<pg_sys::QueryDesc>) {
-    let forward = pg_sys::ScanDirection::ForwardScanDirection;
+/// The query must have been started, and its snapshot be the active one.
+pub unsafe fn run(query: Pg<pg_sys::QueryDesc>, direction: pg_sys::ScanDirection::Type) {
     // SAFETY: the caller vouches for it.
     unsafe {
         #[cfg(feature = "pg18")]
-        ExecutorRun(query.raw(), forward, 0);
+        ExecutorRun(query.raw(), direction, 0);
         #[cfg(not(feature = "pg18"))]
-        ExecutorRun(query.raw(), forward, 0, true);
+        ExecutorRun(query.raw(), direction, 0, true);
     }
 }
 

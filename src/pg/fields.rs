@@ -64,7 +64,8 @@ nodes! {
     ProjectSet = T_ProjectSet: Plan, Gather = T_Gather: Plan, GatherMerge = T_GatherMerge: Plan,
     ValuesScan = T_ValuesScan: Scan, Limit = T_Limit: Plan, Join: Plan, HashJoin = T_HashJoin: Join,
     MergeJoin = T_MergeJoin: Join, NestLoop = T_NestLoop: Join, NestLoopParam = T_NestLoopParam,
-    RecursiveUnion = T_RecursiveUnion: Plan, SeqScan = T_SeqScan: Scan, PlannedStmt, PlanInvalItem = T_PlanInvalItem,
+    RecursiveUnion = T_RecursiveUnion: Plan, SeqScan = T_SeqScan: Scan, NamedTuplestoreScan = T_NamedTuplestoreScan: Scan,
+    PlannedStmt = T_PlannedStmt, PlanInvalItem = T_PlanInvalItem,
 
     PlanState, AppendState = T_AppendState: PlanState, ScanState: PlanState,
     CustomScanState = T_CustomScanState: ScanState, SeqScanState = T_SeqScanState: ScanState,
@@ -135,7 +136,7 @@ fields! {
         targetList: List<'a, TargetEntry>, groupClause: List<'a, SortGroupClause>, groupingSets: List<'a, Node>,
         havingQual: Maybe<'a, Node>, distinctClause: List<'a, SortGroupClause>, sortClause: List<'a, SortGroupClause>,
         limitOffset: Maybe<'a, Node>, limitCount: Maybe<'a, Node>, rowMarks: List<'a, Node>,
-        setOperations: Maybe<'a, Node>, returningList: List<'a, Node>, withCheckOptions: List<'a, Node>,
+        setOperations: Maybe<'a, Node>, returningList: List<'a, Node>, withCheckOptions: List<'a, Node>, stmt_len: i32,
     }
     RangeTblEntry {
         rtekind: RTEKind::Type, relid: Oid, relkind: c_char, rellockmode: i32, tablesample: Maybe<'a, TableSampleClause>,
@@ -231,6 +232,7 @@ fields! {
         withCheckOptionLists: List<'a, Node>, returningLists: List<'a, Node>, onConflictSet: List<'a, Node>,
         onConflictWhere: Maybe<'a, Node>, mergeActionLists: List<'a, Node>,
     }
+    NamedTuplestoreScan { enrname: &'a CStr }
     NestLoop { nestParams: List<'a, NestLoopParam> }
     NestLoopParam { paramno: i32, paramval: Pg<'a, Var> }
     Plan {
@@ -271,7 +273,8 @@ fields! {
         lefttree: Maybe<'a, PlanState>, ps_ResultTupleSlot: Pg<'a, TupleTableSlot>, ps_ExprContext: Pg<'a, ExprContext>,
         ps_ProjInfo: Maybe<'a, ProjectionInfo>, righttree: Maybe<'a, PlanState>, ps_ResultTupleDesc: Pg<'a, TupleDescData>,
     }
-    QueryDesc { plannedstmt: Pg<'a, PlannedStmt>, estate: Pg<'a, EState>, totaltime: Maybe<'a, Instrumentation> }
+    QueryDesc { plannedstmt: Pg<'a, PlannedStmt>, estate: Pg<'a, EState>, planstate: Pg<'a, PlanState>,
+        totaltime: Maybe<'a, Instrumentation> }
     ScanState { ss_currentRelation: Pg<'a, RelationData>, ss_ScanTupleSlot: Pg<'a, TupleTableSlot> }
     SnapshotData { snapshot_type: SnapshotType::Type }
     SubqueryScanState { subplan: Pg<'a, PlanState> }

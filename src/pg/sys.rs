@@ -277,6 +277,7 @@ guarded! {
     fn ExecutorEnd(query: *mut QueryDesc);
     fn ExecutorFinish(query: *mut QueryDesc);
     fn ExecutorStart(query: *mut QueryDesc, flags: c_int);
+    fn ExplainPrintPlan(state: *mut ExplainState, query: *mut QueryDesc);
     fn ExplainPropertyList(label: *const c_char, data: *mut pg_sys::List, state: *mut ExplainState);
     fn expression_planner(expr: *mut Expr) -> *mut Expr;
     fn FetchPreparedStatement(name: *const c_char, must_exist: bool) -> *mut PreparedStatement;
@@ -300,6 +301,7 @@ guarded! {
     fn lappend(list: *mut pg_sys::List, datum: *mut c_void) -> *mut pg_sys::List;
     fn lappend_int(list: *mut pg_sys::List, datum: c_int) -> *mut pg_sys::List;
     fn lappend_oid(list: *mut pg_sys::List, datum: Oid) -> *mut pg_sys::List;
+    fn list_concat(list: *mut pg_sys::List, more: *const pg_sys::List) -> *mut pg_sys::List;
     fn list_delete_ptr(list: *mut pg_sys::List, datum: *mut c_void) -> *mut pg_sys::List;
     fn lookup_type_cache(type_id: Oid, flags: c_int) -> *mut TypeCacheEntry;
     fn LWLockReleaseAll();
@@ -330,6 +332,7 @@ guarded! {
     fn PrepareTempTablespaces();
     fn ProcessInterrupts();
     fn pstrdup(in_: *const c_char) -> *mut c_char;
+    fn PushActiveSnapshot(snapshot: Snapshot);
     fn PushCopiedSnapshot(snapshot: Snapshot);
     fn RegisterCustomScanMethods(methods: *const CustomScanMethods);
     fn relation_close(relation: Relation, lockmode: LOCKMODE);

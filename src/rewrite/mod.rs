@@ -5,13 +5,14 @@
 //!
 //! [`rewriter`] walks a statement and picks the rules. The rules are [`sublink`] (NOT IN to an anti join), [`mark`],
 //! [`counted`], [`grouped`], [`redundant`] and [`inline`], and through [`disguises`], [`existence`], [`left_joined`], [`keyed`] and [`either`].
-//! [`marker`] follows the new joins through the planner.
+//! [`fetched`] is apart from those, for statements that Citus runs. [`marker`] follows the new joins through the planner.
 
 mod build;
 mod counted;
 mod disguises;
 mod either;
 mod existence;
+pub mod fetched;
 mod grouped;
 mod inline;
 mod keyed;

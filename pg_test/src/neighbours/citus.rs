@@ -40,6 +40,17 @@ pub const CASES: &[Case] = &[
     case("EXCEPT", "Except", "SELECT count(*), sum(k) FROM (SELECT k FROM a EXCEPT SELECT k FROM b) s"),
     case("EXCEPT, whole rows", "Except", "SELECT count(*), sum(k) FROM (TABLE a EXCEPT TABLE b) s"),
     case("INTERSECT", "Intersect", "SELECT count(*), min(t) FROM (SELECT t FROM a INTERSECT SELECT t FROM b) s"),
+    case("EXCEPT, pushed down", "Except", "SELECT k FROM a WHERE id = 7 EXCEPT SELECT k FROM r"),
+    case(
+        "EXCEPT, joined to a distributed table",
+        "Except",
+        "SELECT count(*) FROM a JOIN (SELECT id FROM a WHERE j < 2 EXCEPT SELECT id FROM b WHERE j < 2) s USING (id)",
+    ),
+    case(
+        "INSERT of an EXCEPT in WITH",
+        "Fetch",
+        "WITH w AS MATERIALIZED (TABLE a EXCEPT TABLE b) INSERT INTO copy TABLE w; SELECT count(*), sum(k) FROM copy",
+    ),
     case("UNION", "Union", "SELECT count(*), sum(k) FROM (SELECT k FROM a UNION SELECT k FROM b) s"),
     case("Co-located join", "HashJoin", "SELECT count(*), sum(a.j + b.j) FROM a JOIN b USING (id)"),
     case("Repartitioned join", "HashJoin", "SELECT count(*), sum(a.j + b.j) FROM a JOIN b USING (k)"),
@@ -76,10 +87,20 @@ pub const CASES: &[Case] = &[
     ),
 ];
 
-/// How many tasks each job of a plan has, and the SQL of one. The numbers of intermediate results, which count up, are left out.
-pub fn tasks(plan: &Value) -> (Vec<&Value>, Vec<String>) {
-    let without_numbers = |query: &Value| query.to_string().replace(|symbol: char| symbol.is_ascii_digit(), "");
-    (fields(plan, "Task Count"), fields(plan, "Query").into_iter().map(without_numbers).collect())
+/// Whether both plans send the same SQL to as many shards. We may do without tasks that read only intermediate results.
+pub fn sends_the_same(ours: &Value, stocks: &Value) -> bool {
+    let tasks = |plan: &Value| {
+        let jobs = fields(plan, "Job").into_iter().map(|job| {
+            // The numbers of intermediate results count up.
+            let sql = job["Tasks"][0]["Query"].to_string().replace(|symbol: char| symbol.is_ascii_digit(), "");
+            (sql, job["Task Count"].as_u64())
+        });
+        let mut jobs =
+            Vec::from_iter(jobs.filter(|(sql, _)| sql.contains("public.") || !sql.contains("intermediate_result")));
+        jobs.sort();
+        jobs
+    };
+    tasks(ours) == tasks(stocks)
 }
 
 /// This spoils the cluster.

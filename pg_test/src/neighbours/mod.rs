@@ -80,7 +80,7 @@ pub fn check(product: Product, loading: Loading) -> Result<usize> {
             ensure!(ours == stock, "{label} in {mode}\nstock: {}\nours: {}", stock.summary(), ours.summary());
             let plan = session.explain(mode, "VERBOSE", first);
             ensure!(node.is_empty() || runs() != before, "{label}: no {node} ran in {:#}", plan.0);
-            ensure!(citus::tasks(&plan.0) == citus::tasks(&stocks_plan.0), "{label} has other tasks in {:#}", plan.0);
+            ensure!(citus::sends_the_same(&plan.0, &stocks_plan.0), "{label} has other tasks in {:#}", plan.0);
             for name in kept.iter().filter(|_| mode == "auto") {
                 let count =
                     |plan: &Value| fields(plan, "Custom Plan Provider").iter().filter(|&&it| it == name).count();

@@ -163,7 +163,7 @@ fn a_join_finishes_when_shared_memory_segments_run_out() {
 
 #[test]
 fn a_killed_worker_gives_ordinary_crash_recovery() {
-    let (mut server, mut session) = with_long_inputs();
+    let (server, mut session) = with_long_inputs();
     let (mut observer, query) = (server.connect(), "SELECT count(*) FROM a FULL JOIN b USING (k)");
     let expected = session.run(PARALLEL).run("SET winnow.mode = force; SET work_mem = '64kB'").value(query);
     // One worker among several could finish its share and be gone before the signal.

@@ -76,6 +76,46 @@ fn another_planners_plan_passes_through() {
     }
 }
 
+/// The stand-in returns no rows for a text that has the word "sharded".
+#[test]
+fn inputs_that_another_planner_would_fetch_feed_our_set_operation() {
+    let (_folder, library) = neighbour();
+    let server = server(&format!("shared_preload_libraries = '{library}, pg_winnow'"));
+    let mut session = server.connect();
+    session.run(TABLES).run("CREATE VIEW either AS SELECT t, j FROM a UNION SELECT t, 1 FROM b; SET work_mem = '64kB'");
+    for (node, query) in [
+        ("WinnowExcept", "SELECT k, t FROM a EXCEPT ALL SELECT k, t FROM b WHERE j > 2"),
+        ("WinnowIntersect", "SELECT sum(n::int) FROM (SELECT id AS n FROM a INTERSECT SELECT n FROM b) s WHERE n > 9"),
+        ("WinnowUnion", "SELECT j, count(*) FROM either GROUP BY j"),
+        ("WinnowFetch", "SELECT i, n FROM generate_series(1, 3) i, LATERAL (SELECT max(j) + i AS n FROM either) s"),
+        ("WinnowFetch", "SELECT FROM a WHERE k NOT IN (SELECT k FROM b) UNION ALL SELECT FROM b"),
+    ] {
+        let sharded = format!("{query} /* sharded */");
+        assert_eq!(session.answer_in("force", &sharded), session.answer_in("off", query), "{query}");
+        let plan = session.explain("force", "ANALYZE, VERBOSE", &sharded);
+        assert!(
+            plan.count(node, "Actual Loops") > 0 && plan.node("WinnowFetch")["Plan"]["Node Type"].is_string(),
+            "{query}"
+        );
+        assert!(session.value(&format!("EXPLAIN {sharded}")).contains("Seq Scan on b"), "{query}");
+    }
+    for query in [
+        "SELECT FROM either JOIN b USING (t)",
+        "WITH w AS MATERIALIZED (SELECT 1) SELECT k FROM a EXCEPT SELECT k FROM b WHERE random() < 2",
+    ] {
+        assert!(session.explain("force", "COSTS", &format!("{query} /* sharded */")).names().is_empty(), "{query}");
+    }
+
+    let query = "SELECT count(*) FROM (SELECT id FROM a EXCEPT SELECT id FROM b) s WHERE";
+    session.run(&format!("PREPARE q AS {query} true /* sharded */"));
+    assert_eq!(session.value("EXECUTE q"), "4000");
+    assert_eq!(session.run("TRUNCATE b").value("EXECUTE q"), "20000");
+    session.run("CREATE ROLE visitor; GRANT SELECT ON a TO visitor; SET ROLE visitor");
+    for denied in ["EXECUTE q".into(), format!("{query} false /* sharded */")] {
+        assert_eq!(session.answer(&denied).code(), "42501", "{denied}");
+    }
+}
+
 #[test]
 fn another_planner_finds_its_scan_below_our_grouping() {
     let (_folder, library) = neighbour();

@@ -11,6 +11,7 @@
 
 #include "access/tableam.h"
 #include "catalog/pg_am.h"
+#include "catalog/pg_class.h"
 #include "executor/executor.h"
 #include "fmgr.h"
 #include "nodes/extensible.h"
@@ -98,18 +99,39 @@ static bool number_tables(Node *node, void *count)
         return query_tree_walker((Query *) node, number_tables, count, QTW_EXAMINE_RTES_BEFORE);
     if (!node || !IsA(node, RangeTblEntry))
         return expression_tree_walker(node, number_tables, count);
-    if (((RangeTblEntry *) node)->rtekind == RTE_RELATION)
+    if (((RangeTblEntry *) node)->rtekind == RTE_RELATION && ((RangeTblEntry *) node)->relkind != RELKIND_VIEW)
         ((RangeTblEntry *) node)->values_lists = list_make1_int(++*(int *) count);
     return false;
 }
 
+/* Plans each input of a set operation by itself, as if to fetch it. */
+static void plan_inputs(Query *query)
+{
+    ListCell *cell;
+
+    foreach(cell, query->rtable)
+    {
+        Query *inner = ((RangeTblEntry *) lfirst(cell))->subquery;
+
+        if (inner && query->setOperations)
+            planner(copyObject(inner), NULL, 0, NULL);
+        else if (inner)
+            plan_inputs(inner);
+    }
+}
+
 static PlannedStmt *plan(Query *query, const char *text, int options, ParamListInfo params)
 {
-    char *sent = text && strstr(text, "sharded") && !strstr(text, "winnow.explain") ? pg_get_querydef(copyObject(query), false) : NULL;
+    char *sent = NULL;
     PlannedStmt *statement;
     int tables = 0;
 
     number_tables((Node *) query, &tables);
+    if (tables && text && strstr(text, "sharded") && !strstr(text, "winnow.explain"))
+    {
+        sent = pg_get_querydef(copyObject(query), false);
+        plan_inputs(query);
+    }
     statement = (earlier_planner ? earlier_planner : standard_planner)(query, text, options, params);
     if (sent)
     {

@@ -25,7 +25,7 @@ fn the_view_counts_what_explain_shows_in_all_connections() {
     for workers in [SERIAL, PARALLEL] {
         session.run(workers).run("SELECT FROM b WHERE k NOT IN (SELECT k FROM a)");
     }
-    assert_eq!(observer.value("SELECT sum(early_null_stops), count(*) FROM winnow.stats"), "2|15");
+    assert_eq!(observer.value("SELECT sum(early_null_stops), count(*) FROM winnow.stats"), "2|16");
 }
 
 #[test]

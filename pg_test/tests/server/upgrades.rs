@@ -101,7 +101,7 @@ fn every_release_updates_to_this_one() {
         assert_works(server.connect(), &fresh);
         session.run("DROP VIEW orphans");
     }
-    assert_eq!(session.value("SELECT count(*) FROM watched"), "15");
+    assert_eq!(session.value("SELECT count(*) FROM watched"), "16");
 }
 
 #[test]
