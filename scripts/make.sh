@@ -75,6 +75,9 @@ pgrx_test() {
 
 case ${1:-} in
 demo)
+    ensure_build_tools
+    # Fetching the server and much of the extension's build take only one core.
+    cargo build --quiet --package winnow-test --bin demo &
     prepare
     with_server run --bin demo
     ;;

@@ -121,7 +121,7 @@ pub fn run(text: &CStr) -> Outcome {
             ));
             sys::ExecutorStart(run.raw(), 0);
             (*receiver).scratch = Some(sys::CreateExprContext(run.estate()));
-            compat::run(run, pg_sys::ScanDirection::ForwardScanDirection);
+            compat::run_to_end(run);
             sys::ExecutorFinish(run.raw());
             rows += run.estate().es_processed();
             sys::ExecutorEnd(run.raw());

@@ -1,4 +1,6 @@
 //! `winnow.mode = observe`: stock's plan runs, and `winnow.statements` says what `auto` would have made of it.
+//!
+//! That takes planning it again, which is done only for the first of its plans that is not cheap.
 
 use pgrx::pg_sys::{PlannedStmt, Query, RTEKind};
 
@@ -11,10 +13,14 @@ use crate::node::statements::{self, Used};
 use crate::pg::{Pg, globals};
 
 pub fn plan<'a>(query: Pg<'a, Query>, caller: Caller, planner: Planner<'_, 'a>) -> Pg<'a, PlannedStmt> {
+    let id = query.id();
+    if id == 0 || statements::is_observed(id) {
+        return statement::plan_as_stock(query, planner);
+    }
     // The planner changes its input.
-    let (id, copy) = (query.id(), (query.id() != 0 && !is_one_scan(query)).then(|| query.deep_copy()));
+    let copy = (!is_one_scan(query)).then(|| query.deep_copy());
     let stock = statement::plan_as_stock(query, planner);
-    if id == 0 || (statement::is_cheap(stock) && stock.subplans().is_empty()) || statement::is_opaque(stock) {
+    if (statement::is_cheap(stock) && stock.subplans().is_empty()) || statement::is_opaque(stock) {
         return stock;
     }
     let (ours, summary) = summary::during(|| {
@@ -32,6 +38,7 @@ pub fn plan<'a>(query: Pg<'a, Query>, caller: Caller, planner: Planner<'_, 'a>) 
             entry.gain = gain as f32;
         });
     }
+    statements::upsert(id, |entry| entry.is_observed = true);
     stock
 }
 

@@ -57,7 +57,9 @@ pub fn plan<'a>(
     }
     let (statement, summary) = summary::during(|| {
         let plan = || choose(query, caller, planner);
-        let (statement, watched) = if has_other_planner() { fetched::watch(query, plan) } else { (plan(), None) };
+        // Citus's plan lets a cursor go backward.
+        let may_fetch = has_other_planner() && options & pg_sys::CURSOR_OPT_FAST_PLAN == 0;
+        let (statement, watched) = if may_fetch { fetched::watch(query, plan) } else { (plan(), None) };
         watched.and_then(|watched| fetch_inputs(watched, statement, caller, planner)).unwrap_or_else(|| {
             edit(statement, caller);
             statement
@@ -73,7 +75,7 @@ pub fn plan<'a>(
 
 /// A plan for a statement whose set operations have inputs with these marks, of which another planner has made `whole`.
 fn fetch_inputs<'a>(
-    (query, marks): (Pg<'a, Query>, Vec<i32>),
+    (query, marks): fetched::Watched<'a>,
     whole: Pg<'a, PlannedStmt>,
     caller: Caller,
     planner: Planner<'_, 'a>,
@@ -92,8 +94,7 @@ fn fetch_inputs<'a>(
     // Citus cannot run in parallel mode.
     let statement = Some(choose(query, caller, planner)).filter(|statement| !statement.parallelModeNeeded())?;
     edit(statement, caller);
-    attach(fetch::NAME, statement, &inputs, whole);
-    Some(statement)
+    attach(fetch::NAME, statement, &inputs, whole).map(|()| statement)
 }
 
 pub fn plan_as_stock<'a>(query: Pg<'a, Query>, planner: Planner<'_, 'a>) -> Pg<'a, PlannedStmt> {

@@ -165,21 +165,34 @@ impl<'a> Editor<'a> {
 
     /// Puts a one-time filter above a node, so that it does not run if the probe finds a NULL.
     pub fn skip_if_null(&mut self, place: Slot<'a>, probe: &Probe<'a>) {
-        let plan = place.get().and_then(Pg::as_plan).expect("a node");
         assert!(probe.scan.quals.is_empty() && !has_rechecks(self.statement));
+        // SAFETY: the search reads no parameter.
+        unsafe {
+            let search = probe.plan(Search::Null, self.new_id());
+            self.skip_if_any(place, vec![search]);
+        }
+    }
+
+    /// Puts a one-time filter above a node, which runs these plans in turn. The node runs only if none has a row.
+    ///
+    /// # Safety
+    /// As for [`Editor::add_init_plan`].
+    pub(super) unsafe fn skip_if_any(&mut self, place: Slot<'a>, tests: Vec<Pg<'a, Plan>>) {
+        let plan = place.get().and_then(Pg::as_plan).expect("a node");
         // SAFETY: this is the planner's gating Result, which passes on its child's columns.
         unsafe {
-            let (gate, search) = (make::<pg_sys::Result>(), probe.plan(Search::Null, self.new_id()));
+            let gate = make::<pg_sys::Result>();
             let outputs = plan.targetlist().deep_copy();
             // An INSERT wants a constant for a dropped column.
             outputs.iter().filter(|entry| !entry.expr().is::<pg_sys::Const>()).for_each(
                 |entry| set!(entry, expr: sys::makeVarFromTargetEntry(pg_sys::OUTER_VAR, entry).raw().cast()),
             );
             (*gate.raw()).plan = self.like(plan, NodeTag::T_Result);
-            let has_null =
-                self.add_init_plan(*gate, (SubLinkType::EXISTS_SUBLINK, search), sys::makeBoolConst(true, false));
+            let like = sys::makeBoolConst(true, false);
+            let tests =
+                tests.into_iter().map(|test| self.add_init_plan(*gate, (SubLinkType::EXISTS_SUBLINK, test), like));
+            set!(gate, resconstantqual: List::from_iter(tests.map(sys::make_notclause)).tree().raw());
             set!(*gate, targetlist: outputs.raw(), lefttree: plan.raw());
-            set!(gate, resconstantqual: List::from_iter([sys::make_notclause(has_null)]).tree().raw());
             place.set(gate);
         }
     }

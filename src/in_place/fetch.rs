@@ -1,85 +1,96 @@
-//! A node that runs a statement of its own, and returns its rows.
+//! A node that runs a statement of its own, and stores its rows for the scans of a named tuplestore.
+//!
+//! Each is an InitPlan of a one-time filter at the plan's top. So all have run before the first row comes, as Citus's own
+//! subqueries have: later, the rows' receiver may hold the connections, and the client may have changed the shards.
 
 use std::ffi::{CStr, c_int};
 use std::ptr::null_mut;
 
-use pgrx::pg_sys::{
-    self, CustomScan, CustomScanState, NamedTuplestoreScan, PlanState, PlannedStmt, QueryDesc, SubqueryScan,
-};
+use pgrx::pg_sys::{self, CustomScanState, NamedTuplestoreScan, PlanState, PlannedStmt, QueryDesc, Tuplestorestate};
 use winnow_engine::rows::Column;
 
 use super::edit::Editor;
 use crate::analysis::tree;
 use crate::node::explain::Printer;
-use crate::node::plan::{entries, reference};
+use crate::node::plan::{entries, new_node, spec_of};
 use crate::node::statistics::{self, Counts};
 use crate::node::{Execution, Started};
-use crate::pg::{List, Pg, Tree, compat, make, sys};
+use crate::pg::executor::storing_receiver;
+use crate::pg::{Pg, compat, globals, sys};
 use crate::rewrite::fetched;
 use crate::runtime::Shared;
 
-/// Replaces each scan that stands for one of the inputs. The statement takes over the locks, checks and dependencies
-/// of `whole`, which is the other planner's plan for all of it.
+/// Adds a node for each input. The statement takes over the locks, checks and dependencies of `whole`, which is the other
+/// planner's plan for all of it. `None` if a subplan reads an input, since the executor begins that before our nodes.
 pub fn attach<'a>(
     name: &CStr,
     statement: Pg<'a, PlannedStmt>,
     inputs: &[Pg<'a, PlannedStmt>],
     whole: Pg<'a, PlannedStmt>,
-) {
+) -> Option<()> {
+    (!tree::plans_under(statement.subplans().entries().flatten()).into_iter().any(Pg::is::<NamedTuplestoreScan>))
+        .then_some(())?;
     let mut editor = Editor::new(statement);
-    let children = tree::plans(statement).into_iter().flat_map(tree::child_slots);
-    for place in children.chain(statement.subplans().slots()).chain([statement.top_slot()]) {
-        let Some(scan) = place.get().and_then(Pg::cast::<NamedTuplestoreScan>) else { continue };
-        let Some(input) = fetched::number_of(scan.enrname()).map(|number| inputs[number].deep_copy()) else { continue };
-        // SAFETY: the input has the tuplestore's columns, and a Subquery Scan reads its child as that scan would the tuplestore.
-        unsafe {
-            let outputs = input.planTree().targetlist().iter().filter(|output| !output.resjunk());
-            let columns = Vec::from_iter(
-                outputs.map(|output| sys::makeVarFromTargetEntry(scan.scanrelid() as c_int, output).node()),
-            );
-            let above = make::<SubqueryScan>();
-            (*above.raw()).scan = *(*scan).raw();
-            set!(**above, type_: pg_sys::NodeTag::T_SubqueryScan, initPlan: null_mut());
-            let node = editor.node((name, &()), **scan, &[], columns.iter().copied(), &[]);
-            set!(**above, initPlan: std::ptr::replace(&raw mut (*(**node).raw()).initPlan, null_mut()));
-            set!(**node, targetlist: entries(columns.iter().enumerate().map(|(position, &column)| reference(position, column))).raw());
-            set!(node, custom_private: List::from_iter([input]).raw());
-            set!(above, subplan: (**node).raw());
-            place.set(above);
-        }
+    // SAFETY: the node returns no row, and reads no parameter of the executor's.
+    unsafe {
+        let nodes = inputs.iter().enumerate().map(|(number, &input)| {
+            let node = new_node(name, &number, &[]);
+            set!(node, custom_private: node.custom_private().append(input.node()).raw());
+            set!(**node, plan_node_id: editor.new_id(), targetlist: entries([sys::makeBoolConst(true, false)].into_iter()).raw());
+            **node
+        });
+        let nodes = Vec::from_iter(nodes);
+        editor.skip_if_any(statement.top_slot(), nodes);
     }
+    editor.finish();
     compat::adopt_tables(statement, whole);
+    Some(())
 }
 
 pub struct Fetch<'e> {
     node: Pg<'e, CustomScanState>,
     /// `None` once it has ended.
     query: Option<Pg<'e, QueryDesc>>,
-    has_run: bool,
+    store: *mut Tuplestorestate,
 }
 
 impl<'e> Fetch<'e> {
     pub fn new(node: &Started<'e>) -> Self {
-        let mut this = Self { node: node.state(), query: None, has_run: false };
-        let (estate, input) = (this.node.state().raw(), input_of(node.scan()));
-        // SAFETY: the statement runs within ours, with its snapshot, parameters and memory.
-        this.query = Some(this.with_snapshot(|| unsafe {
-            let pg_sys::EState { es_sourceText, es_param_list_info, es_instrument, .. } = *estate;
-            let (snapshot, nobody) = (sys::GetActiveSnapshot(), pg_sys::None_Receiver);
-            let query = sys::CreateQueryDesc(
-                input.raw(),
-                es_sourceText,
-                snapshot,
-                null_mut(),
-                nobody,
-                es_param_list_info,
-                null_mut(),
-                es_instrument,
-            );
-            sys::ExecutorStart(query, this.explain_only());
-            Pg::new(query)
-        }));
-        this
+        let (number, estate): (usize, _) = (spec_of(node.scan()), node.state().state().raw());
+        let input = node.scan().custom_private().get(1).expect("an input").to::<PlannedStmt>();
+        // SAFETY: the statement runs within ours, with its snapshot, parameters and memory. Ours reads no other named tuplestore.
+        unsafe {
+            let store = sys::tuplestore_begin_heap(false, false, globals::work_mem());
+            let mut this = Self { node: node.state(), query: None, store };
+            let pg_sys::EState { es_sourceText, es_param_list_info, es_instrument, es_query_cxt, .. } = *estate;
+            let receiver = storing_receiver(store, es_query_cxt);
+            let query = this.with_snapshot(|| {
+                let (plan, snapshot) = (input.raw(), sys::GetActiveSnapshot());
+                let query = sys::CreateQueryDesc(
+                    plan,
+                    es_sourceText,
+                    snapshot,
+                    null_mut(),
+                    receiver,
+                    es_param_list_info,
+                    null_mut(),
+                    es_instrument,
+                );
+                sys::ExecutorStart(query, this.explain_only());
+                query
+            });
+            if number == 0 {
+                (*estate).es_queryEnv = sys::create_queryEnv();
+            }
+            let named = sys::palloc0(size_of::<pg_sys::EphemeralNamedRelationData>())
+                .cast::<pg_sys::EphemeralNamedRelationData>();
+            ((*named).md.name, (*named).md.tupdesc) =
+                (sys::pstrdup(fetched::name_of(number).as_ptr()), sys::CreateTupleDescCopy((*query).tupDesc));
+            (*named).reldata = store.cast();
+            sys::register_ENR((*estate).es_queryEnv, named);
+            this.query = Some(Pg::new(query));
+            this
+        }
     }
 
     fn explain_only(&self) -> c_int {
@@ -97,10 +108,6 @@ impl<'e> Fetch<'e> {
     }
 }
 
-fn input_of(scan: Pg<CustomScan>) -> Pg<PlannedStmt> {
-    scan.custom_private().first().tree().expect("an input").to()
-}
-
 // SAFETY: it makes no batches.
 unsafe impl<'e> Execution<'e> for Fetch<'e> {
     fn passes_slots(&self) -> bool {
@@ -109,16 +116,10 @@ unsafe impl<'e> Execution<'e> for Fetch<'e> {
 
     fn choose_child(&mut self) -> Option<Pg<'e, PlanState>> {
         let query = self.query?;
-        statistics::add(self.node, Counts { executions: 1, ..Counts::default() });
-        // SAFETY: the statement has been started. A run that does not move lets the executor's hooks prepare it, and
-        // Citus then runs its own subqueries.
-        unsafe {
-            match std::mem::replace(&mut self.has_run, true) {
-                true => sys::ExecReScan(query.planstate()),
-                false => self.with_snapshot(|| compat::run(query, pg_sys::ScanDirection::NoMovementScanDirection)),
-            }
-        }
-        Some(query.planstate())
+        // SAFETY: the statement has been started, and an InitPlan with no parameters runs once.
+        self.with_snapshot(|| unsafe { compat::run_to_end(query) });
+        statistics::add(self.node, Counts { executions: 1, rows: query.estate().es_processed(), ..Counts::default() });
+        None
     }
 
     fn advance(&mut self) -> Option<usize> {
@@ -135,13 +136,14 @@ unsafe impl<'e> Execution<'e> for Fetch<'e> {
 
     fn end_run(&mut self) {
         let Some(query) = self.query.take() else { return };
-        // SAFETY: the statement has been started, and none of its rows is read any more.
+        // SAFETY: the statement has been started, and the executor ends subplans after the scans of their rows.
         unsafe {
             if self.explain_only() == 0 {
                 sys::ExecutorFinish(query.raw());
             }
             sys::ExecutorEnd(query.raw());
             sys::FreeQueryDesc(query.raw());
+            sys::tuplestore_end(self.store);
         }
     }
 

@@ -22,7 +22,7 @@ const SPARE_SETS: usize = 16;
 pub const RESERVED_BYTES: usize = RESERVED_SETS * size_of::<Set>();
 
 /// The longest reason fits.
-const REASON_BYTES: usize = 96;
+const REASON_BYTES: usize = 84;
 
 /// What a plan has of ours.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -63,7 +63,8 @@ pub struct Entry {
     pub seconds: [f64; 2],
     pub spills: u64,
     pub bytes_spilled: u64,
-    /// Zero unless it has been observed.
+    pub is_observed: bool,
+    /// Zero unless it would have been served then.
     pub gain: f32,
     nodes: u16,
     changes: u16,
@@ -135,6 +136,14 @@ fn locate(query: i64) -> Option<(Entry, u64, &'static Set)> {
 
 pub fn has_entry(query: i64) -> bool {
     locate(query).is_some_and(|(_, tag, set)| set.tags.iter().any(|known| known.load(Relaxed) == tag))
+}
+
+pub fn is_observed(query: i64) -> bool {
+    let mut is_observed = false;
+    if has_entry(query) {
+        update(query, |entry| is_observed = entry.is_observed);
+    }
+    is_observed
 }
 
 fn change(query: i64, may_add: bool, work: impl FnOnce(&mut Entry)) {

@@ -169,13 +169,15 @@ pub fn privilege_checks(statement: Pg<pg_sys::PlannedStmt>) -> BTreeSet<Check> {
     checks_of(statement).map(|(_, check)| check).collect()
 }
 
-/// Leaves the statement no more copies of each check than the model has. An audit logs every one.
-/// Both must have the same targets.
+/// Leaves the statement no more copies of each check for SELECT than the model has. An audit logs every one.
 pub fn drop_repeated_checks(statement: Pg<pg_sys::PlannedStmt>, model: Pg<pg_sys::PlannedStmt>) {
     let mut left = BTreeMap::<Check, isize>::new();
     checks_of(model).for_each(|(_, check)| *left.entry(check).or_default() += 1);
+    let is_read = |(_, (_, rights, _)): &(_, Check)| *rights == pg_sys::ACL_SELECT as pg_sys::AclMode;
     let mut is_surplus = |check| left.get_mut(&check).is_some_and(|count| std::mem::replace(count, *count - 1) <= 0);
-    let surplus = Vec::from_iter(checks_of(statement).filter_map(|(entry, check)| is_surplus(check).then_some(entry)));
+    let surplus = Vec::from_iter(
+        checks_of(statement).filter(is_read).filter_map(|(entry, check)| is_surplus(check).then_some(entry)),
+    );
     // SAFETY: an equal check stays, and the executor needs no other of a table that it only reads.
     unsafe {
         #[cfg(feature = "pg15")]
@@ -214,11 +216,10 @@ pub fn adopt_tables<'a>(statement: Pg<'a, pg_sys::PlannedStmt>, other: Pg<'a, pg
     drop_repeated_checks(statement, other);
 }
 
-/// Runs it as far as it goes in that direction.
-///
 /// # Safety
 /// The query must have been started, and its snapshot be the active one.
-pub unsafe fn run(query: Pg<pg_sys::QueryDesc>, direction: pg_sys::ScanDirection::Type) {
+pub unsafe fn run_to_end(query: Pg<pg_sys::QueryDesc>) {
+    let direction = pg_sys::ScanDirection::ForwardScanDirection;
     // SAFETY: the caller vouches for it.
     unsafe {
         #[cfg(feature = "pg18")]

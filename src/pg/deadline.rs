@@ -1,6 +1,6 @@
 //! Cancelling some work at a given time, apart from `statement_timeout`.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::ffi::c_int;
 
 use pgrx::pg_sys::{self, TimestampTz};
@@ -16,6 +16,8 @@ unsafe extern "C-unwind" {
 
 thread_local! {
     static TIMER: OnceCell<c_int> = const { OnceCell::new() };
+    /// The timer's, while it is set. Calls may nest.
+    static DEADLINE: Cell<Option<TimestampTz>> = const { Cell::new(None) };
 }
 
 extern "C" fn cancel() {
@@ -28,12 +30,17 @@ extern "C" fn cancel() {
 
 /// Raises `query_canceled` if `work` is not done by that time.
 pub fn until<T>(deadline: Option<TimestampTz>, work: impl FnOnce() -> T) -> T {
-    let Some(deadline) = deadline else { return work() };
-    // SAFETY: the timer is our own, and turning it off cannot fail.
+    let outer = DEADLINE.get();
+    let Some(deadline) = deadline.filter(|&own| outer.is_none_or(|outer| own < outer)) else { return work() };
+    // SAFETY: the timer is our own, and once it has been set, changing it cannot fail.
     let result = unsafe {
         let timer = TIMER.with(|timer| *timer.get_or_init(|| guard(|_| RegisterTimeout(compat::ANY_TIMEOUT, cancel))));
         guard(|_| enable_timeout_at(timer, deadline));
-        let _stop = scopeguard::guard((), |()| disable_timeout(timer, false));
+        DEADLINE.set(Some(deadline));
+        let _restore = scopeguard::guard((), |()| {
+            DEADLINE.set(outer);
+            outer.map_or_else(|| disable_timeout(timer, false), |outer| enable_timeout_at(timer, outer));
+        });
         work()
     };
     check_interrupts();

@@ -270,3 +270,31 @@ pub fn check_aggregate_privilege(aggregate: Oid) {
         }
     }
 }
+
+/// A receiver that puts a statement's rows into the store.
+///
+/// # Safety
+/// The store and its memory context must outlast the receiver's use.
+pub unsafe fn storing_receiver(
+    store: *mut pg_sys::Tuplestorestate,
+    context: MemoryContext,
+) -> *mut pg_sys::DestReceiver {
+    // pgrx has no bindings for these, which are the same from 15 to 18.
+    unsafe extern "C-unwind" {
+        fn CreateTuplestoreDestReceiver() -> *mut pg_sys::DestReceiver;
+        fn SetTuplestoreDestReceiverParams(
+            receiver: *mut pg_sys::DestReceiver,
+            store: *mut pg_sys::Tuplestorestate,
+            context: MemoryContext,
+            detoasts: bool,
+            columns: pg_sys::TupleDesc,
+            failure: *const std::ffi::c_char,
+        );
+    }
+    // SAFETY: the caller vouches for it.
+    super::error::guard(|_| unsafe {
+        let receiver = CreateTuplestoreDestReceiver();
+        SetTuplestoreDestReceiverParams(receiver, store, context, false, std::ptr::null_mut(), std::ptr::null());
+        receiver
+    })
+}

@@ -232,7 +232,6 @@ fields! {
         withCheckOptionLists: List<'a, Node>, returningLists: List<'a, Node>, onConflictSet: List<'a, Node>,
         onConflictWhere: Maybe<'a, Node>, mergeActionLists: List<'a, Node>,
     }
-    NamedTuplestoreScan { enrname: &'a CStr }
     NestLoop { nestParams: List<'a, NestLoopParam> }
     NestLoopParam { paramno: i32, paramval: Pg<'a, Var> }
     Plan {
@@ -273,8 +272,7 @@ fields! {
         lefttree: Maybe<'a, PlanState>, ps_ResultTupleSlot: Pg<'a, TupleTableSlot>, ps_ExprContext: Pg<'a, ExprContext>,
         ps_ProjInfo: Maybe<'a, ProjectionInfo>, righttree: Maybe<'a, PlanState>, ps_ResultTupleDesc: Pg<'a, TupleDescData>,
     }
-    QueryDesc { plannedstmt: Pg<'a, PlannedStmt>, estate: Pg<'a, EState>, planstate: Pg<'a, PlanState>,
-        totaltime: Maybe<'a, Instrumentation> }
+    QueryDesc { plannedstmt: Pg<'a, PlannedStmt>, estate: Pg<'a, EState>, totaltime: Maybe<'a, Instrumentation> }
     ScanState { ss_currentRelation: Pg<'a, RelationData>, ss_ScanTupleSlot: Pg<'a, TupleTableSlot> }
     SnapshotData { snapshot_type: SnapshotType::Type }
     SubqueryScanState { subplan: Pg<'a, PlanState> }

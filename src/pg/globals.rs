@@ -27,6 +27,7 @@ globals! {
     random_page_cost: f64,
     seq_page_cost: f64,
     track_io_timing: bool,
+    work_mem: i32,
 }
 
 /// The pages that this process has found in its buffers, and those that it has read into them.

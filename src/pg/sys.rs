@@ -228,10 +228,12 @@ guarded! {
     fn ConditionVariableCancelSleep();
     fn ConditionVariableInit(cv: *mut ConditionVariable);
     fn ConditionVariableSleep(variable: *mut ConditionVariable, wait_event: u32);
+    fn create_queryEnv() -> *mut QueryEnvironment;
     fn CreateQueryDesc(
         statement: *mut PlannedStmt, text: *const c_char, snapshot: Snapshot, crosscheck: Snapshot, receiver: *mut DestReceiver,
         params: ParamListInfo, environment: *mut QueryEnvironment, instrument: c_int
     ) -> *mut QueryDesc;
+    fn CreateTupleDescCopy(descriptor: TupleDesc) -> TupleDesc;
     fn cstring_to_text_with_len(s: *const c_char, len: c_int) -> *mut text;
     fn deconstruct_array(
         array: *mut ArrayType, elmtype: Oid, elmlen: c_int, elmbyval: bool, elmalign: c_char, elemsp: *mut *mut Datum,
@@ -334,6 +336,7 @@ guarded! {
     fn pstrdup(in_: *const c_char) -> *mut c_char;
     fn PushActiveSnapshot(snapshot: Snapshot);
     fn PushCopiedSnapshot(snapshot: Snapshot);
+    fn register_ENR(environment: *mut QueryEnvironment, relation: EphemeralNamedRelation);
     fn RegisterCustomScanMethods(methods: *const CustomScanMethods);
     fn relation_close(relation: Relation, lockmode: LOCKMODE);
     fn relation_open(relationId: Oid, lockmode: LOCKMODE) -> Relation;
@@ -350,6 +353,8 @@ guarded! {
     fn text_to_cstring(t: *const text) -> *mut c_char;
     fn toast_raw_datum_size(value: Datum) -> usize;
     fn transformExpr(state: *mut ParseState, expr: *mut Node, kind: ParseExprKind::Type) -> *mut Node;
+    fn tuplestore_begin_heap(goes_backward: bool, outlasts_transaction: bool, kilobytes: c_int) -> *mut Tuplestorestate;
+    fn tuplestore_end(store: *mut Tuplestorestate);
     fn tuplestore_putvalues(state: *mut Tuplestorestate, tdesc: TupleDesc, values: *mut Datum, isnull: *mut bool);
     fn UpdateActiveSnapshotCommandId();
     fn UpdateChangedParamSet(node: *mut PlanState, newchg: *mut Bitmapset);

@@ -6,19 +6,17 @@
 //! ```
 //!
 //! Citus fetches such inputs whole, writes each to a file with a call for every row, and reads the files again. That
-//! takes four times as long as the operation. Here the same statements fetch the same rows, and feed it directly.
+//! takes four times as long as the operation. Here the same statements fetch the same rows into tuplestores.
 //!
 //! Nothing is guessed of Citus. It calls the planner for each input that it is going to fetch, and that is observed.
 
-use std::ffi::{CStr, CString};
+use std::ffi::CString;
 
 use pgrx::pg_sys::{self, CmdType, FromExpr, Node, NodeTag, Query, RTEKind, RangeTblEntry, RangeTblRef};
 
 use crate::analysis::effects::{has_side_effects, reads_cte};
 use crate::pg::walk::{any_node, each_node, search};
 use crate::pg::{Handle, List, Pg, Scoped, make, sys};
-
-const NAME: &str = "pg_winnow input ";
 
 /// The marks of the inputs for which the planner has been called.
 static PLANNED: Scoped<Vec<i32>> = Scoped::new();
@@ -37,9 +35,11 @@ fn has_set_operation(query: Pg<Query>) -> bool {
     query.setOperations().is_some() || query.rtable().iter().filter_map(|table| table.subquery()).any(has_set_operation)
 }
 
-/// Runs `plan` on the statement. If that has the planner called for some inputs, it also gives the statement as it was,
-/// and their marks.
-pub fn watch<'a, T>(statement: Pg<'a, Query>, plan: impl FnOnce() -> T) -> (T, Option<(Pg<'a, Query>, Vec<i32>)>) {
+/// A statement as it was before planning, and the marks of the inputs for which the planner was called.
+pub type Watched<'a> = (Pg<'a, Query>, Vec<i32>);
+
+/// Runs `plan` on the statement, and tells whether that has the planner called for some inputs.
+pub fn watch<'a, T>(statement: Pg<'a, Query>, plan: impl FnOnce() -> T) -> (T, Option<Watched<'a>>) {
     if statement.commandType() != CmdType::CMD_SELECT || !has_set_operation(statement) {
         return (plan(), None);
     }
@@ -65,7 +65,8 @@ pub fn note(query: Pg<Query>) {
 pub fn find<'a>(statement: Pg<'a, Query>, marks: &[i32]) -> Option<Vec<Pg<'a, RangeTblEntry>>> {
     let is_marked = |query: Pg<Query>| marks.contains(&query.stmt_len());
     let is_table = |entry: Pg<RangeTblEntry>| {
-        entry.rtekind() == RTEKind::RTE_RELATION && entry.relkind() as u8 != pg_sys::RELKIND_VIEW
+        (entry.rtekind() == RTEKind::RTE_RELATION && entry.relkind() as u8 != pg_sys::RELKIND_VIEW)
+            || entry.rtekind() == RTEKind::RTE_NAMEDTUPLESTORE
     };
     let mut inputs = Vec::new();
     let has_other_table = search(statement, |node, walk| {
@@ -78,11 +79,9 @@ pub fn find<'a>(statement: Pg<'a, Query>, marks: &[i32]) -> Option<Vec<Pg<'a, Ra
         query.is_some_and(|query| query.rtable().iter().any(is_table))
     });
     let stands_alone = |query: Pg<Query>| {
-        let is_plain =
-            |output: Pg<pg_sys::TargetEntry>| !output.resjunk() && output.expr().result_type() != pg_sys::RECORDOID;
-        !reads_cte(query) && query.targetList().iter().all(is_plain)
+        !reads_cte(query) && query.targetList().iter().all(|output| output.expr().result_type() != pg_sys::RECORDOID)
     };
-    // An input that is not read is not run. A function in FROM may read an earlier file of the other planner's.
+    // A function in FROM may read an earlier file of the other planner's.
     let is_volatile = |node: Pg<Node>| node.tag() == NodeTag::T_RangeTblFunction && has_side_effects(node);
     let is_possible = !has_other_table
         && !statement.hasModifyingCTE()
@@ -92,11 +91,12 @@ pub fn find<'a>(statement: Pg<'a, Query>, marks: &[i32]) -> Option<Vec<Pg<'a, Ra
     (is_possible && !inputs.is_empty()).then_some(inputs)
 }
 
-/// Replaces an input by a scan of a tuplestore that does not exist. The plan's scan must be replaced in turn.
+/// Replaces an input by a scan of the tuplestore with this number, which the plan must then fill.
 pub fn take<'a>(entry: Pg<'a, RangeTblEntry>, number: usize, rows: f64) {
     let input = entry.subquery().expect("an input");
-    let (name, outputs) = (CString::new(format!("{NAME}{number}")).expect("no NUL"), input.targetList().deep_copy());
-    let exprs = || input.targetList().iter().map(|output| output.expr());
+    let (name, outputs) =
+        (name_of(number), List::from_iter(input.targetList().deep_copy().iter().filter(|output| !output.resjunk())));
+    let exprs = || outputs.iter().map(|output| output.expr());
     // SAFETY: this is what the parser makes of a SELECT from a transition table.
     unsafe {
         let (query, table, from, reference) =
@@ -105,7 +105,7 @@ pub fn take<'a>(entry: Pg<'a, RangeTblEntry>, number: usize, rows: f64) {
             rtekind: RTEKind::RTE_NAMEDTUPLESTORE,
             enrname: sys::pstrdup(name.as_ptr()),
             enrtuples: rows,
-            eref: sys::makeAlias(c"fetched".as_ptr(), (*entry.eref().raw()).colnames),
+            eref: sys::makeAlias(name.as_ptr(), (*entry.eref().raw()).colnames),
             coltypes: Vec::from_iter(exprs().map(Pg::result_type)).raw(),
             coltypmods: Vec::from_iter(exprs().map(sys::exprTypmod)).raw(),
             colcollations: Vec::from_iter(exprs().map(sys::exprCollation)).raw(),
@@ -127,7 +127,6 @@ pub fn take<'a>(entry: Pg<'a, RangeTblEntry>, number: usize, rows: f64) {
     }
 }
 
-/// The number that [`take`] was given for the tuplestore with this name.
-pub fn number_of(name: &CStr) -> Option<usize> {
-    name.to_str().ok()?.strip_prefix(NAME)?.parse().ok()
+pub fn name_of(number: usize) -> CString {
+    CString::new(format!("input {}", number + 1)).expect("no NUL")
 }

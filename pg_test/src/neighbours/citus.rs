@@ -51,6 +51,13 @@ pub const CASES: &[Case] = &[
         "Fetch",
         "WITH w AS MATERIALIZED (TABLE a EXCEPT TABLE b) INSERT INTO copy TABLE w; SELECT count(*), sum(k) FROM copy",
     ),
+    case("INSERT of a UNION ALL", "Fetch", "INSERT INTO copy SELECT k, k FROM a WHERE j = 1 UNION ALL SELECT k, k FROM copy; SELECT count(*), sum(k) FROM copy"),
+    case(
+        "A UNION ALL in WITH, after a write",
+        "Fetch",
+        "UPDATE b SET j = 0 WHERE id % 1000 = 0;
+         WITH w AS MATERIALIZED (SELECT k FROM a WHERE j = 0 UNION ALL SELECT k FROM b WHERE j = 0) SELECT count(*) FROM a JOIN w USING (k)",
+    ),
     case("UNION", "Union", "SELECT count(*), sum(k) FROM (SELECT k FROM a UNION SELECT k FROM b) s"),
     case("Co-located join", "HashJoin", "SELECT count(*), sum(a.j + b.j) FROM a JOIN b USING (id)"),
     case("Repartitioned join", "HashJoin", "SELECT count(*), sum(a.j + b.j) FROM a JOIN b USING (k)"),

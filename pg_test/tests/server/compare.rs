@@ -88,6 +88,8 @@ fn only_stocks_run_has_the_time_limit() {
     assert_eq!(session.value(&outcome), "NULL|t|NULL|1|NULL");
     let unlimited = format!("SET statement_timeout = 200; SELECT winnow.compare($q${}$q$)", sleep(0.0));
     assert_eq!(session.answer(&unlimited).code(), "57014");
+    let nested = sleep(0.0).replace("SELECT pg_sleep", "SELECT winnow.compare('SELECT 1'), pg_sleep");
+    assert_eq!(session.value(&format!("SELECT stock_ms FROM winnow.compare($q${nested}$q$, '300 ms')")), "NULL");
     assert_eq!(session.answer("SELECT winnow.compare('SELECT 1 / 0', '50 ms')").code(), "22012");
     assert_eq!(session.answer("SELECT winnow.compare('SELECT 1', '90 ms'), pg_sleep(0.2)").code(), "00000");
 }

@@ -88,7 +88,7 @@ fn inputs_that_another_planner_would_fetch_feed_our_set_operation() {
         ("WinnowIntersect", "SELECT sum(n::int) FROM (SELECT id AS n FROM a INTERSECT SELECT n FROM b) s WHERE n > 9"),
         ("WinnowUnion", "SELECT j, count(*) FROM either GROUP BY j"),
         ("WinnowFetch", "SELECT i, n FROM generate_series(1, 3) i, LATERAL (SELECT max(j) + i AS n FROM either) s"),
-        ("WinnowFetch", "SELECT FROM a WHERE k NOT IN (SELECT k FROM b) UNION ALL SELECT FROM b"),
+        ("WinnowFetch", "SELECT FROM a WHERE id < 99 AND k NOT IN (SELECT k FROM b) UNION ALL SELECT FROM b"),
     ] {
         let sharded = format!("{query} /* sharded */");
         assert_eq!(session.answer_in("force", &sharded), session.answer_in("off", query), "{query}");
@@ -101,10 +101,19 @@ fn inputs_that_another_planner_would_fetch_feed_our_set_operation() {
     }
     for query in [
         "SELECT FROM either JOIN b USING (t)",
+        "DECLARE c CURSOR FOR TABLE either",
         "WITH w AS MATERIALIZED (SELECT 1) SELECT k FROM a EXCEPT SELECT k FROM b WHERE random() < 2",
     ] {
-        assert!(session.explain("force", "COSTS", &format!("{query} /* sharded */")).names().is_empty(), "{query}");
+        assert_eq!(
+            session.explain("force", "COSTS", &format!("{query} /* sharded */")).names(),
+            ["Elsewhere"],
+            "{query}"
+        );
     }
+
+    let unread = session.explain("force", "ANALYZE", "SELECT 0 UNION ALL SELECT id FROM b LIMIT 1 /* sharded */");
+    let fetches = unread.winnow_nodes().into_iter().filter(|(name, _)| name == "WinnowFetch");
+    assert!(fetches.map(|(_, node)| node["Plan"]["Actual Rows"].as_f64()).eq([Some(1.0), Some(16_000.0)]));
 
     let query = "SELECT count(*) FROM (SELECT id FROM a EXCEPT SELECT id FROM b) s WHERE";
     session.run(&format!("PREPARE q AS {query} true /* sharded */"));

@@ -1,6 +1,6 @@
 //! `WinnowFetch`: an input of a set operation that Citus runs as a statement of its own. See [`crate::rewrite::fetched`].
 //!
-//! Left to Citus: a statement that reads any other table, or has a volatile function; and an input that reads a WITH query.
+//! Left to Citus: a cursor; a statement that reads any other table, or has a volatile function; and an input that reads a WITH query.
 
 use std::ffi::CStr;
 
