@@ -138,7 +138,7 @@ impl Reason {
             Reason::EvaluatedOnce => ("stock evaluates it only once", "It uses no column of the outer query."),
             Reason::Complex => (
                 "the subquery cannot become a join",
-                "A correlated subquery may have only FROM and WHERE. The left side of IN may have no subquery or window function.",
+                "A correlated subquery may have only FROM and WHERE. The left side of IN may have no subquery or window function. A FULL JOIN must have an equality.",
             ),
             Reason::Rechecked => (
                 "a join would change how a concurrently updated row is rechecked",

@@ -128,7 +128,7 @@ fields! {
     CreateTableAsStmt { query: Pg<'a, Node> }
     ExecuteStmt { name: &'a CStr, params: List<'a, Node> }
     FromExpr { fromlist: List<'a, Node>, quals: Maybe<'a, Node> }
-    JoinExpr { jointype: JoinType::Type, larg: Pg<'a, Node>, rarg: Pg<'a, Node>, rtindex: i32 }
+    JoinExpr { jointype: JoinType::Type, larg: Pg<'a, Node>, rarg: Pg<'a, Node>, quals: Maybe<'a, Node>, rtindex: i32 }
     Query {
         commandType: CmdType::Type, utilityStmt: Maybe<'a, Node>, resultRelation: i32, hasAggs: bool,
         hasWindowFuncs: bool, hasTargetSRFs: bool, hasSubLinks: bool, hasDistinctOn: bool, hasModifyingCTE: bool,

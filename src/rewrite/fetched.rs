@@ -54,9 +54,15 @@ pub fn watch<'a, T>(statement: Pg<'a, Query>, plan: impl FnOnce() -> T) -> (T, O
     (planned, marks.filter(|marks| !marks.is_empty()).map(|marks| (original, marks)))
 }
 
-/// For each call of the planner.
+/// A function in FROM may read an earlier file of the other planner's.
+fn may_read_file(query: Pg<Query>) -> bool {
+    any_node(query, |node| node.tag() == NodeTag::T_RangeTblFunction && has_side_effects(node))
+}
+
+/// For each call of the planner. Where Citus has already put files in place of an input's parts, the input as it was
+/// written is another statement, which Citus may refuse or get wrong.
 pub fn note(query: Pg<Query>) {
-    if query.stmt_len() < NO_MARK {
+    if query.stmt_len() < NO_MARK && !may_read_file(query) {
         PLANNED.with(|marks| marks.push(query.stmt_len()));
     }
 }
@@ -81,12 +87,10 @@ pub fn find<'a>(statement: Pg<'a, Query>, marks: &[i32]) -> Option<Vec<Pg<'a, Ra
     let stands_alone = |query: Pg<Query>| {
         !reads_cte(query) && query.targetList().iter().all(|output| output.expr().result_type() != pg_sys::RECORDOID)
     };
-    // A function in FROM may read an earlier file of the other planner's.
-    let is_volatile = |node: Pg<Node>| node.tag() == NodeTag::T_RangeTblFunction && has_side_effects(node);
     let is_possible = !has_other_table
         && !statement.hasModifyingCTE()
         && !has_side_effects(statement)
-        && !any_node(statement, is_volatile)
+        && !may_read_file(statement)
         && inputs.iter().filter_map(|entry| entry.subquery()).all(stands_alone);
     (is_possible && !inputs.is_empty()).then_some(inputs)
 }

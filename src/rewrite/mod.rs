@@ -13,6 +13,7 @@ mod disguises;
 mod either;
 mod existence;
 pub mod fetched;
+mod full_joins;
 mod grouped;
 mod inline;
 mod keyed;

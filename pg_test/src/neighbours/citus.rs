@@ -58,6 +58,12 @@ pub const CASES: &[Case] = &[
         "UPDATE b SET j = 0 WHERE id % 1000 = 0;
          WITH w AS MATERIALIZED (SELECT k FROM a WHERE j = 0 UNION ALL SELECT k FROM b WHERE j = 0) SELECT count(*) FROM a JOIN w USING (k)",
     ),
+    case(
+        "EXCEPT of an input that Citus takes apart",
+        "Except",
+        "SELECT count(*), sum(k) FROM (
+             SELECT a.k FROM a JOIN l USING (id) WHERE a.j = 8 OR a.k NOT IN (SELECT k FROM b) EXCEPT SELECT k FROM r WHERE j = 1) s",
+    ),
     case("UNION", "Union", "SELECT count(*), sum(k) FROM (SELECT k FROM a UNION SELECT k FROM b) s"),
     case("Co-located join", "HashJoin", "SELECT count(*), sum(a.j + b.j) FROM a JOIN b USING (id)"),
     case("Repartitioned join", "HashJoin", "SELECT count(*), sum(a.j + b.j) FROM a JOIN b USING (k)"),

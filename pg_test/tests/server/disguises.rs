@@ -206,6 +206,26 @@ fn null_safe_keys_are_hashed_in_every_kind_of_join() {
 }
 
 #[test]
+fn a_full_join_keeps_the_condition_that_makes_it_possible() {
+    let (_server, mut session) = start();
+    session.run("CREATE TABLE z AS SELECT i, i % 5 AS k FROM generate_series(1, 100) i; ANALYZE z");
+    for on in ["a.i < b.k", "(a.i = b.i OR a.i = b.k)", "a.i = a.k AND a.i <= b.i"] {
+        let join = format!("z a FULL JOIN z b ON {on}");
+        for query in [
+            format!("SELECT sum((SELECT count(*) FROM {join} WHERE a.k = z.k)) FROM z"),
+            format!("SELECT sum((SELECT max(j) FROM (SELECT a.k, b.i AS j FROM {join}) s WHERE s.k = z.k)) FROM z"),
+            format!("SELECT count(*) FROM z WHERE i = 7 OR EXISTS (SELECT FROM {join} WHERE a.k = z.i)"),
+            format!("SELECT count(*) FROM z WHERE i NOT IN (SELECT a.i FROM {join} WHERE a.k = z.k)"),
+        ] {
+            let stocks = session.answer_in("off", &query);
+            for mode in ["auto", "force"] {
+                assert_eq!(session.answer_in(mode, &query), stocks, "{query}");
+            }
+        }
+    }
+}
+
+#[test]
 fn null_safe_keys_are_hashed_in_stocks_plan() {
     let (_server, mut session) = start();
     session.run(SERIAL);

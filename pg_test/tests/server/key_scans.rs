@@ -189,6 +189,6 @@ fn each_refusal_has_its_reason() {
     }
     let query = format!("SELECT id FROM tickets WHERE owner = 7 OR {WATCHED}");
     let backward = format!("DECLARE c CURSOR FOR {query}; MOVE 3 IN c; FETCH BACKWARD 1 FROM c");
-    assert_eq!(session.answer_in("auto", &backward), Answer::Rows(vec!["11".into()], 1));
+    assert_eq!(session.answer_in("auto", &backward), Answer::Rows(vec!["11".into()], 3 + 1));
     assert!(reason(session.run("SET winnow.enable_semi_join = off"), &query).starts_with("switch"));
 }

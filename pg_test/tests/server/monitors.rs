@@ -32,6 +32,8 @@ fn pgaudit_logs_each_table_as_often_as_on_stock() {
     let server = server("shared_preload_libraries = 'pgaudit, pg_winnow'");
     let mut session = server.connect();
     session.run(TABLES).run("CREATE EXTENSION pgaudit; SET pgaudit.log = 'read, write'; SET pgaudit.log_relation = on");
+    // This version of pgaudit logs again in each parallel worker, on stock too.
+    session.run(SERIAL);
     for query in [
         "SELECT k IN (SELECT k FROM b) FROM a",
         "SELECT FROM a WHERE id < 99 AND EXISTS (SELECT FROM b WHERE b.k = a.k OR b.t = a.t)",

@@ -87,7 +87,7 @@ fn observing_runs_stocks_plans_and_records_ours() {
     session.run(
         "CREATE SEQUENCE plans; CREATE FUNCTION counted() RETURNS int8 LANGUAGE plpgsql IMMUTABLE AS $$ BEGIN RETURN nextval('plans'); END $$",
     );
-    let query = "SELECT counted() FROM (TABLE a EXCEPT TABLE b) s LIMIT 1";
+    let query = "SELECT max(counted()) FROM (TABLE a EXCEPT TABLE b) s";
     assert_eq!([(); 3].map(|()| session.value(query)), ["1", "3", "4"]);
     assert_eq!(session.value("SELECT sum(executions) FROM winnow.stats"), "0");
     assert_eq!(session.value("SELECT node FROM winnow.explain('TABLE a EXCEPT TABLE b')"), "WinnowExcept");
