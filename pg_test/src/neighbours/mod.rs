@@ -60,8 +60,8 @@ fn load(cluster: &Cluster, product: Product, rows: u32) -> Session {
 
 /// Returns the number of statements.
 pub fn check(product: Product, loading: Loading) -> Result<usize> {
-    // Stock then hashes no subquery.
-    let cluster = Cluster::start(product, loading, "work_mem = 64kB")?;
+    // Stock then hashes no subquery, and Citus runs no queries of its own, which `winnow.stats` would count.
+    let cluster = Cluster::start(product, loading, "work_mem = 64kB\ncitus.recover_2pc_interval = -1")?;
     let (mut session, cases) = (load(&cluster, product, TESTED_ROWS), suite(product).1);
     let mut watchers = Vec::from_iter(cluster.servers().map(|server| server.connect()));
     for Case { label, sql, node, kept } in cases {
@@ -71,7 +71,8 @@ pub fn check(product: Product, loading: Loading) -> Result<usize> {
         session.run("RESET parallel_leader_participation");
         let stock = session.run("BEGIN; SET LOCAL winnow.mode = off; SET LOCAL work_mem = '64MB'").answer(sql);
         session.run("ROLLBACK");
-        ensure!(stock.code() == "00000" && runs() == before, "{label}: stock gives {}", stock.summary());
+        ensure!(stock.code() == "00000", "{label}: stock gives {}", stock.summary());
+        ensure!(runs() == before, "{label}: {node} ran in mode off, {before:?} became {:?}", runs());
         let first = sql.split(';').next().unwrap_or(sql);
         let stocks_plan = session.explain("off", "VERBOSE", first);
         for (mode, leader) in [("auto", "on"), ("force", "on"), ("force", "off")] {
