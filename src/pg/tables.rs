@@ -18,7 +18,11 @@ pub struct Size {
 impl Size {
     /// Its pages as they are now, at the density that ANALYZE found.
     pub fn on_disk(table: Pg<RelationData>) -> Self {
-        let pages = f64::from(sys::RelationGetNumberOfBlocksInFork(table, pg_sys::ForkNumber::MAIN_FORKNUM));
+        // Citus has the planner scan a partitioned table as if it were a plain one, though it has no file.
+        let pages = match table.rd_rel().relkind() as u8 {
+            pg_sys::RELKIND_PARTITIONED_TABLE => 0.0,
+            _ => f64::from(sys::RelationGetNumberOfBlocksInFork(table, pg_sys::ForkNumber::MAIN_FORKNUM)),
+        };
         let (known_pages, known_rows) = (table.rd_rel().relpages(), f64::from(table.rd_rel().reltuples()));
         let density =
             if known_pages > 0 && known_rows > 0.0 { known_rows / f64::from(known_pages) } else { ROWS_ON_A_PAGE };
