@@ -7,6 +7,8 @@ use crate::pg::Scoped;
 pub struct Planning {
     /// Another extension takes part in the statement's UPDATE, DELETE, MERGE or FOR UPDATE, and may read its plan.
     pub has_foreign_write: bool,
+    /// A rewritten statement has no plan, and the planner's result is wrong.
+    pub is_void: bool,
     /// The statement is not that of a cursor or a function, which may stop after any row.
     pub(super) is_read_whole: bool,
     /// In a rewritten statement, the addresses of the query levels at or below which a foreign table is scanned.

@@ -121,13 +121,16 @@ unsafe extern "C-unwind" fn plan_relation(
     index: pg_sys::Index,
     entry_of_table: *mut pg_sys::RangeTblEntry,
 ) {
-    // SAFETY: the earlier hook gets the arguments that we got.
+    // SAFETY: the earlier hook gets the arguments that we got, and we hold no path.
     unsafe {
         if let Some(earlier) = EARLIER.get().relation {
             earlier(root, relation, index, entry_of_table);
         }
         if rewrite::marker::is_planning_rewrite() {
-            entry(|| rewrite::prepare_table(Pg::new(root), Pg::new(relation)));
+            entry(|| {
+                rewrite::prepare_table(Pg::new(root), Pg::new(relation));
+                rewrite::full_joins::check_table(Pg::new(root), Pg::new(relation));
+            });
         }
     }
 }
@@ -157,6 +160,9 @@ unsafe extern "C-unwind" fn plan_join(
                     join_type,
                     extra,
                 }));
+                if rewrite::marker::is_planning_rewrite() {
+                    rewrite::full_joins::check_join(joined, join_type);
+                }
             });
         }
     }

@@ -158,7 +158,7 @@ pub fn choose<'a>(query: Pg<'a, Query>, caller: Caller, planner: Planner<'_, 'a>
     else {
         return plain;
     };
-    let Planned { statement, markers, .. } = plan_once(query, false, Some(markers));
+    let Planned { statement, markers, is_void, .. } = plan_once(query, false, Some(markers));
     if needs_fresh_snapshot {
         plan_cache::expire_with_transaction(statement);
     }
@@ -166,7 +166,8 @@ pub fn choose<'a>(query: Pg<'a, Query>, caller: Caller, planner: Planner<'_, 'a>
     let unserved: Vec<_> = markers.iter().filter(|marker| !marker.is_served()).collect();
     unserved.iter().for_each(|marker| journal::note(marker.origin.subject, marker.failure()));
     // An inlined WITH query can vanish with the parts that read it, and the planner can drop a sublink but keep its join.
-    if !unserved.is_empty()
+    if is_void
+        || !unserved.is_empty()
         || is_opaque(statement)
         || compat::privilege_checks(statement) != compat::privilege_checks(plain)
     {
@@ -211,6 +212,7 @@ fn facts_of(sites: &Sites, caller: Caller) -> Facts {
 struct Planned<'a> {
     statement: Pg<'a, PlannedStmt>,
     has_nodes: bool,
+    is_void: bool,
     markers: Vec<Marker>,
 }
 
@@ -222,9 +224,9 @@ fn plan_once<'a>(
     planner: Planner<'_, 'a>,
 ) -> Planned<'a> {
     let run = || marker::during(markers, || with_nodes(|| planner(query)));
-    let ((statement, has_nodes), markers) = planning::CURRENT.during(Some(planning), run).0;
+    let (((statement, has_nodes), markers), planning) = planning::CURRENT.during(Some(planning), run);
     journal::note_plan(statement);
-    Planned { statement, has_nodes, markers }
+    Planned { statement, has_nodes, is_void: planning.is_some_and(|run| run.is_void), markers }
 }
 
 /// Whether another extension runs part of the statement in its own way. It may send the query's

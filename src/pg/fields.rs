@@ -51,6 +51,7 @@ nodes! {
     SetOperationStmt = T_SetOperationStmt, SortGroupClause = T_SortGroupClause,
 
     RestrictInfo, Path, AggPath = T_AggPath: Path, AppendPath = T_AppendPath: Path, CustomPath = T_CustomPath: Path, GatherPath: Path,
+    GatherMergePath: Path, SortPath: Path,
     MergeAppendPath = T_MergeAppendPath: Path, ProjectionPath = T_ProjectionPath: Path,
     RecursiveUnionPath = T_RecursiveUnionPath: Path, SetOpPath = T_SetOpPath: Path,
     SubqueryScanPath = T_SubqueryScanPath: Path,
@@ -128,7 +129,7 @@ fields! {
     CreateTableAsStmt { query: Pg<'a, Node> }
     ExecuteStmt { name: &'a CStr, params: List<'a, Node> }
     FromExpr { fromlist: List<'a, Node>, quals: Maybe<'a, Node> }
-    JoinExpr { jointype: JoinType::Type, larg: Pg<'a, Node>, rarg: Pg<'a, Node>, quals: Maybe<'a, Node>, rtindex: i32 }
+    JoinExpr { jointype: JoinType::Type, larg: Pg<'a, Node>, rarg: Pg<'a, Node>, rtindex: i32 }
     Query {
         commandType: CmdType::Type, utilityStmt: Maybe<'a, Node>, resultRelation: i32, hasAggs: bool,
         hasWindowFuncs: bool, hasTargetSRFs: bool, hasSubLinks: bool, hasDistinctOn: bool, hasModifyingCTE: bool,
@@ -175,7 +176,7 @@ fields! {
         plan_params: List<'a, Node>, join_info_list: List<'a, SpecialJoinInfo>,
         all_result_relids: Relids<'a>, row_identity_vars: List<'a, RowIdentityVarInfo>, rowMarks: List<'a, PlanRowMark>,
         sort_pathkeys: List<'a, Node>, tuple_fraction: f64, limit_tuples: f64, hasPseudoConstantQuals: bool,
-        hasRecursion: bool, processed_tlist: List<'a, TargetEntry>,
+        hasRecursion: bool, window_pathkeys: List<'a, Node>, processed_tlist: List<'a, TargetEntry>,
     }
     PlanRowMark { prti: Index }
     ProjectionPath { subpath: Pg<'a, Path> }

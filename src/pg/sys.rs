@@ -150,10 +150,18 @@ wrapped! {
         root: Pg<'a, PlannerInfo>, relation: Pg<'a, RelOptInfo>, complete: List<'a, Path>, partial: List<'a, Path>,
         pathkeys: List<'a, Node>, required_outer: Relids<'a>, workers: c_int, is_parallel_aware: bool, rows: f64
     ) -> Pg<'a, AppendPath>;
+    unsafe fn create_gather_merge_path(
+        root: Pg<'a, PlannerInfo>, relation: Pg<'a, RelOptInfo>, child: Pg<'a, Path>, target: Pg<'a, PathTarget>,
+        pathkeys: List<'a, Node>, required_outer: Relids<'a>, rows: *mut f64
+    ) -> Pg<'a, GatherMergePath>;
     unsafe fn create_gather_path(
         root: Pg<'a, PlannerInfo>, relation: Pg<'a, RelOptInfo>, child: Pg<'a, Path>, target: Pg<'a, PathTarget>,
         required_outer: Relids<'a>, rows: *mut f64
     ) -> Pg<'a, GatherPath>;
+    unsafe fn create_sort_path(
+        root: Pg<'a, PlannerInfo>, relation: Pg<'a, RelOptInfo>, child: Pg<'a, Path>, pathkeys: List<'a, Node>, limit: f64
+    ) -> Pg<'a, SortPath>;
+    unsafe fn mark_dummy_rel(relation: Pg<'a, RelOptInfo>);
     unsafe fn CreateExprContext(estate: Pg<'a, EState>) -> Pg<'a, ExprContext>;
     unsafe fn estimate_num_groups(
         root: Pg<'a, PlannerInfo>, exprs: List<'a, Node>, rows: f64, set: *mut *mut pg_sys::List, info: *mut EstimationInfo
@@ -318,6 +326,7 @@ guarded! {
     fn CallSyscacheCallbacks(cache: c_int, hash: u32);
     fn on_dsm_detach(seg: *mut dsm_segment, function: on_dsm_detach_callback, arg: Datum);
     fn OpenTemporaryFile(interXact: bool) -> File;
+    fn OidFunctionCall2Coll(function: Oid, collation: Oid, first: Datum, second: Datum) -> Datum;
     fn OutputFunctionCall(function: *mut FmgrInfo, value: Datum) -> *mut c_char;
     fn palloc0(size: Size) -> *mut c_void;
     fn parse_analyze_fixedparams(

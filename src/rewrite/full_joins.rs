@@ -5,34 +5,41 @@
 //! ```
 //!
 //! The planner raises an error for a FULL JOIN with no equality, unless a strict condition makes it a LEFT JOIN first.
-//! The rules move and replace conditions, so none is used in such a statement.
+//! A rule may have moved that condition. The join is then called empty, so that the planner ends, and its plan is not used.
 
-use pgrx::pg_sys::{JoinExpr, JoinType, Node, OpExpr, Query, SubLink};
+use pgrx::pg_sys::{JoinType, PlannerInfo, RelOptInfo, RelOptKind};
 
-use super::build::members;
-use super::readers::tables_in;
-use crate::analysis::effects::has_side_effects;
-use crate::expr::spellings::conjuncts;
-use crate::pg::walk::any_node;
-use crate::pg::{Pg, Tree, sys};
+use crate::analysis::planning;
+use crate::pg::{Pg, compat, sys};
 
-pub fn needs_reduction(statement: Pg<Query>) -> bool {
-    let is_full = |join: &Pg<JoinExpr>| join.jointype() == JoinType::JOIN_FULL;
-    any_node(statement, |node| node.cast().filter(is_full).is_some_and(|join| !has_equality(join)))
+/// Runs once a join of a rewritten statement has all its paths.
+///
+/// # Safety
+/// The caller must hold no path of the relation.
+pub unsafe fn check_join(joined: Pg<RelOptInfo>, kind: JoinType::Type) {
+    if kind == JoinType::JOIN_FULL && joined.pathlist().is_empty() {
+        // SAFETY: the caller vouches for it.
+        unsafe { give_up(joined) }
+    }
 }
 
-fn has_equality(join: Pg<JoinExpr>) -> bool {
-    let [left, right] = [join.larg(), join.rarg()].map(|side| members(side.tree()));
-    let reads_only = |value: Pg<Node>, side: &[i32]| {
-        let tables = tables_in(value);
-        !tables.is_empty() && tables.iter().all(|table| side.contains(table))
-    };
-    conjuncts(join.quals()).into_iter().filter_map(Pg::cast::<OpExpr>).any(|test| {
-        test.args().exactly().is_some_and(|[a, b]| {
-            sys::op_hashjoinable(test.opno(), a.result_type())
-                && [(a, b), (b, a)].into_iter().any(|(a, b)| reads_only(a, &left) && reads_only(b, &right))
-                && !any_node(test, Pg::is::<SubLink>)
-                && !has_side_effects(test)
-        })
-    })
+/// Older servers may skip the join hook. A join of empty tables needs no path.
+///
+/// # Safety
+/// As for [`check_join`].
+pub unsafe fn check_table(root: Pg<PlannerInfo>, table: Pg<RelOptInfo>) {
+    let is_unseen = !compat::GATES_CUSTOM_JOINS && root.hasPseudoConstantQuals();
+    let has_full_join = || root.join_info_list().iter().any(|join| join.jointype() == JoinType::JOIN_FULL);
+    if is_unseen && table.reloptkind() == RelOptKind::RELOPT_BASEREL && has_full_join() {
+        // SAFETY: the caller vouches for it.
+        unsafe { give_up(table) }
+    }
+}
+
+/// # Safety
+/// As for [`check_join`].
+unsafe fn give_up(relation: Pg<RelOptInfo>) {
+    planning::with(|run| run.is_void = true);
+    // SAFETY: the caller vouches for it.
+    unsafe { sys::mark_dummy_rel(relation) }
 }

@@ -5,7 +5,8 @@
 //!
 //! [`rewriter`] walks a statement and picks the rules. The rules are [`sublink`] (NOT IN to an anti join), [`mark`],
 //! [`counted`], [`grouped`], [`redundant`] and [`inline`], and through [`disguises`], [`existence`], [`left_joined`], [`keyed`] and [`either`].
-//! [`fetched`] is apart from those, for statements that Citus runs. [`marker`] follows the new joins through the planner.
+//! [`fetched`] is apart from those, for statements that Citus runs. [`marker`] follows the new joins through the planner,
+//! and [`full_joins`] those that it would fail on.
 
 mod build;
 mod counted;
@@ -13,7 +14,7 @@ mod disguises;
 mod either;
 mod existence;
 pub mod fetched;
-mod full_joins;
+pub mod full_joins;
 mod grouped;
 mod inline;
 mod keyed;

@@ -8,7 +8,7 @@ use super::marker::{Marker, Origin, Rewrite};
 use super::position::{self, Matters, Position};
 use super::repeats::Usage;
 use super::sublink::{Sublink, refers_to_level};
-use super::{counted, disguises, full_joins, inline, mark, redundant};
+use super::{counted, disguises, inline, mark, redundant};
 use crate::analysis::effects::{ctes_have_side_effects, has_rechecks, may_vary, reading_has_side_effects, reads_cte};
 use crate::analysis::failure::{can_fail, can_fail_before_output, can_fail_even_in_planning, has_virtual_columns};
 use crate::analysis::journal::{self, Subject};
@@ -77,7 +77,7 @@ pub fn apply(original: Pg<Query>, facts: Facts) -> Option<Rewritten> {
         original,
         ctes: Vec::new(),
         depth: 0,
-        limit: require(!full_joins::needs_reduction(original), Reason::Complex),
+        limit: Ok(()),
         markers: Vec::new(),
         groupings: 0,
         plain_rewrites: 0,

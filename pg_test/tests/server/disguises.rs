@@ -209,9 +209,14 @@ fn null_safe_keys_are_hashed_in_every_kind_of_join() {
 fn a_full_join_keeps_the_condition_that_makes_it_possible() {
     let (_server, mut session) = start();
     session.run("CREATE TABLE z AS SELECT i, i % 5 AS k FROM generate_series(1, 100) i; ANALYZE z");
-    for on in ["a.i < b.k", "(a.i = b.i OR a.i = b.k)", "a.i = a.k AND a.i <= b.i"] {
+    for on in ["a.i < b.k", "(a.i = b.i OR a.i = b.k)", "a.i = a.k AND a.i <= b.i", "coalesce(1, a.i) = b.k"] {
         let join = format!("z a FULL JOIN z b ON {on}");
+        session.run(&format!(
+            "CREATE OR REPLACE FUNCTION pairs() RETURNS TABLE (k int, j int) LANGUAGE sql STABLE AS 'SELECT a.k, b.i FROM {join}'"
+        ));
         for query in [
+            "SELECT count(*) FROM pairs() f WHERE EXISTS (SELECT FROM z WHERE z.i = f.k OR z.k = f.k)".into(),
+            format!("SELECT sum((SELECT count(*) FROM {join} WHERE a.k = z.k AND now() IS NOT NULL)) FROM z"),
             format!("SELECT sum((SELECT count(*) FROM {join} WHERE a.k = z.k)) FROM z"),
             format!("SELECT sum((SELECT max(j) FROM (SELECT a.k, b.i AS j FROM {join}) s WHERE s.k = z.k)) FROM z"),
             format!("SELECT count(*) FROM z WHERE i = 7 OR EXISTS (SELECT FROM {join} WHERE a.k = z.i)"),

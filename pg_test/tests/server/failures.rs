@@ -180,8 +180,7 @@ fn a_killed_worker_gives_ordinary_crash_recovery() {
     });
     assert_ne!(answer.code(), "00000");
     wait_until("the server is back", || server.log().matches("ready to accept").count() == 2);
-    assert_eq!(server.alarms().len(), 1);
-    server.excuse_log();
+    assert_eq!(server.take_alarms().len(), 1);
     assert!(server.sizes_in("base/pgsql_tmp").is_empty());
     assert_eq!(server.connect().run(PARALLEL).run("SET winnow.mode = force").value(query), expected);
 }
