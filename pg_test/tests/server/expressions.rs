@@ -119,6 +119,37 @@ fn each_expression_gives_stocks_value_or_error_for_each_pair_of_edges() {
 }
 
 #[test]
+fn long_branches_run_for_the_rows_that_reach_them() {
+    let server = server("");
+    let mut session = server.connect();
+    create_edges(&mut session);
+    session.run(
+        "CREATE TABLE t AS SELECT i, nullif(i % 100, 50) AS g, (i % 7)::numeric AS n FROM generate_series(1, 3000) i",
+    );
+    let mut errors = 0;
+    // Few rows get past the first test, or most do. A divisor is zero in an arm that no row reaches, or that some do.
+    for (first, zero) in [(90, 89), (90, 97), (5, 4), (5, 98)] {
+        let each = |part: &dyn Fn(i32) -> String, glue: &str| Vec::from_iter((90..99).map(part)).join(glue);
+        let arms = each(&|arm| format!("WHEN g = {arm} THEN i * {arm} / (g - {zero})"), " ");
+        let tests = each(&|arm| format!("(g <> {arm} OR i / (g - {zero}) > 3)"), " AND ");
+        let values = each(&|arm| format!("CASE WHEN g = {arm} THEN i / (g - {zero}) END"), ", ");
+        for expr in [
+            format!("CASE WHEN g < {first} THEN 1 {arms} WHEN g IS NULL THEN coalesce(g, 3) ELSE (n > 2)::int END"),
+            format!("CASE WHEN g < {first} THEN n {arms} ELSE n * i END"),
+            format!("(g < {first} OR {tests})::int"),
+            format!("coalesce(CASE WHEN g < {first} THEN 0 END, {values}, g)"),
+        ] {
+            errors += assert_each_agrees(
+                &mut session,
+                "SELECT 0 AS id",
+                &format!("SELECT sum({expr}), count({expr}) FROM t"),
+            );
+        }
+    }
+    assert_eq!(errors, 8);
+}
+
+#[test]
 fn each_condition_keeps_stocks_rows_of_a_whole_page() {
     let server = server("");
     let mut session = server.connect();

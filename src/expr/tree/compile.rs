@@ -17,12 +17,15 @@ const MAX_VISITS: usize = 4096;
 const MAX_LISTED: usize = 1024;
 /// A list for any operator but an equality of words or strings takes steps for each element.
 const MAX_UNROLLED: usize = 16;
+/// So many cheap steps in the branches of an expression run for all rows, which is faster than listing those that reach them.
+const MAX_EAGER_STEPS: usize = 12;
 
 pub struct Compiler<'p, 'e, 'n> {
     program: &'p mut Program<'e>,
     column_of: Numbering<'n>,
     depth: usize,
     visits: usize,
+    eager_steps: usize,
     /// What must be so for a row to reach the current part, as in [`Step::Reach`].
     path: Vec<(Operand, bool, bool)>,
     /// The `x` of the innermost `CASE x WHEN`.
@@ -31,7 +34,7 @@ pub struct Compiler<'p, 'e, 'n> {
 
 impl<'p, 'e, 'n> Compiler<'p, 'e, 'n> {
     pub fn new(program: &'p mut Program<'e>, column_of: Numbering<'n>) -> Self {
-        Self { program, column_of, depth: 0, visits: 0, path: Vec::new(), case_value: None }
+        Self { program, column_of, depth: 0, visits: 0, eager_steps: 0, path: Vec::new(), case_value: None }
     }
 
     pub fn top(mut self, expr: Pg<'e, Node>, wants_decimals: bool) -> Option<Operand> {
@@ -50,8 +53,15 @@ impl<'p, 'e, 'n> Compiler<'p, 'e, 'n> {
     }
 
     pub(super) fn push(&mut self, step: Step) -> Option<Operand> {
+        self.push_within(self.path.len(), step)
+    }
+
+    /// For a step that must be right for all rows that get so far along the path.
+    fn push_within(&mut self, depth: usize, step: Step) -> Option<Operand> {
+        self.eager_steps += usize::from(depth > 0 && !step.is_costly() && !step.is_fixed());
+        let is_listed = step.is_costly() || (self.eager_steps > MAX_EAGER_STEPS && !step.is_fixed());
         let mut around = None;
-        for index in (0..self.path.len()).filter(|_| step.is_costly()) {
+        for index in (0..depth).filter(|_| is_listed) {
             let (test, value, holds) = self.path[index];
             around = Some(self.intern(Step::Reach { around, test, value, holds }, None)?);
         }
@@ -138,14 +148,16 @@ impl<'p, 'e, 'n> Compiler<'p, 'e, 'n> {
         compile: impl Fn(&mut Self, T) -> Option<Operand>,
     ) -> Option<Operand> {
         self.branching(|this| {
-            let mut all = None;
+            let mut tests = Vec::new();
             for part in parts {
-                let next = compile(this, part)?;
-                this.path.push((next, decider, false));
-                all = all.map_or(Some(next), |before| this.push(Step::Connect { decider, parts: [before, next] }));
-                all?;
+                let test = compile(this, part)?;
+                tests.push((this.path.len(), test));
+                this.path.push((test, decider, false));
             }
-            all
+            let (_, last) = tests.pop()?;
+            tests.into_iter().try_rfold(last, |rest, (depth, test)| {
+                this.push_within(depth, Step::Connect { decider, parts: [test, rest] })
+            })
         })
     }
 
@@ -188,11 +200,11 @@ impl<'p, 'e, 'n> Compiler<'p, 'e, 'n> {
                 let test = this.value(when.expr());
                 this.case_value = outer;
                 this.path.push((test?, true, true));
-                arms.push((test?, this.value(when.result())?));
+                arms.push((this.path.len() - 1, test?, this.value(when.result())?));
                 this.path.last_mut()?.2 = false;
             }
-            arms.into_iter().try_rfold(this.value(case.defresult())?, |otherwise, (test, result)| {
-                this.push(Step::Choose { test, branches: [result, otherwise], is_decimal })
+            arms.into_iter().try_rfold(this.value(case.defresult())?, |otherwise, (depth, test, result)| {
+                this.push_within(depth, Step::Choose { test, branches: [result, otherwise], is_decimal })
             })
         })
     }
@@ -200,12 +212,12 @@ impl<'p, 'e, 'n> Compiler<'p, 'e, 'n> {
     fn coalesce(&mut self, expr: Pg<'e, pg_sys::CoalesceExpr>, is_decimal: bool) -> Option<Operand> {
         self.branching(|this| {
             let mut values = expr.args().iter();
-            let first = values.next()?;
+            let (first, depth) = (values.next()?, this.path.len());
             values.filter(|&value| !sys::equal(value, first)).try_fold(this.value(first)?, |before, value| {
-                let test = this.push(Step::IsNull(before))?;
+                let test = this.push_within(depth, Step::IsNull(before))?;
                 this.path.push((test, true, true));
                 let branches = [this.value(value)?, before];
-                this.push(Step::Choose { test, branches, is_decimal })
+                this.push_within(depth, Step::Choose { test, branches, is_decimal })
             })
         })
     }

@@ -13,6 +13,8 @@ use crate::pg::Pg;
 
 /// Up to this many constants are tried one by one, which takes no branch.
 const MAX_SCANNED: usize = 8;
+/// A cheap step runs for all rows unless fewer than one in so many reach it.
+const SPARSE_SHARE: usize = 4;
 
 /// An integer that orders as PostgreSQL orders floats: the zeros are equal, and NaN is the greatest.
 #[inline(always)]
@@ -45,13 +47,13 @@ pub fn reach(rows: Rows, test: View, (value, holds): (bool, bool), reached: &mut
 }
 
 /// The rows of a register that a step writes.
-struct Target<'a, T> {
-    values: &'a mut [T],
-    flags: &'a mut [u8],
+pub struct Target<'a, T> {
+    pub values: &'a mut [T],
+    pub flags: &'a mut [u8],
     reached: Option<&'a [u64]>,
 }
 
-fn sized<'a, T: Copy + Default>(values: &'a mut Vec<T>, flags: &'a mut Vec<u8>, len: usize) -> Target<'a, T> {
+pub fn sized<'a, T: Copy + Default>(values: &'a mut Vec<T>, flags: &'a mut Vec<u8>, len: usize) -> Target<'a, T> {
     if values.len() < len {
         values.resize(len.next_power_of_two(), T::default());
         flags.resize(values.len().max(flags.len()), 0);
@@ -60,11 +62,34 @@ fn sized<'a, T: Copy + Default>(values: &'a mut Vec<T>, flags: &'a mut Vec<u8>, 
 }
 
 impl<T: Copy + Default> Target<'_, T> {
+    /// Where few rows reach a cheap step, gives those their result and flags, and returns true.
+    #[inline(always)]
+    fn is_done_sparsely(&mut self, compute: impl Fn(usize) -> (T, u8)) -> bool {
+        let Some(rows) = self.reached.filter(|rows| rows.len() < self.values.len() / SPARSE_SHARE) else {
+            return false;
+        };
+        self.flags.fill(UNSURE);
+        rows.iter().for_each(|&row| (self.values[row as usize], self.flags[row as usize]) = compute(row as usize));
+        true
+    }
+
     /// For a strict operation that is cheap, and has a result for any words.
     #[inline(always)]
-    fn total<A: Copy, B: Copy>(self, a: (&[A], &[u8]), b: (&[B], &[u8]), apply: impl Fn(A, B) -> T) {
-        self.values.iter_mut().zip(a.0.iter().zip(b.0)).for_each(|(to, (&a, &b))| *to = apply(a, b));
-        self.flags.iter_mut().zip(a.1.iter().zip(b.1)).for_each(|(to, (&a, &b))| *to = a | b);
+    fn total<A: Copy, B: Copy>(mut self, a: (&[A], &[u8]), b: (&[B], &[u8]), apply: impl Fn(A, B) -> T) {
+        if !self.is_done_sparsely(|row| (apply(a.0[row], b.0[row]), a.1[row] | b.1[row])) {
+            self.values.iter_mut().zip(a.0.iter().zip(b.0)).for_each(|(to, (&a, &b))| *to = apply(a, b));
+            self.flags.iter_mut().zip(a.1.iter().zip(b.1)).for_each(|(to, (&a, &b))| *to = a | b);
+        }
+    }
+
+    /// For a cheap operation that is not strict. `compute` gives a row's result and flags.
+    #[inline(always)]
+    fn lenient(mut self, compute: impl Fn(usize) -> (T, u8)) {
+        if !self.is_done_sparsely(&compute) {
+            let (len, flags) = (self.values.len(), self.flags);
+            let flags = &mut flags[..len];
+            (0..len).for_each(|row| (self.values[row], flags[row]) = compute(row));
+        }
     }
 
     /// `compute` gives a row's result, or `None` where it is unsure, and the flags of its operands.
@@ -121,13 +146,14 @@ impl<T: Copy + Default> Target<'_, T> {
 
     #[inline(always)]
     fn choose(self, test: View, [first, second]: [(&[T], &[u8]); 2]) {
-        let (len, flags) = (self.values.len(), self.flags);
+        let len = self.values.len();
         let [first, second] = [first, second].map(|(values, flags)| (&values[..len], &flags[..len]));
-        for (row, (&word, &test_flags)) in test.words.iter().zip(test.flags).enumerate().take(len) {
-            let holds = (test_flags == 0) & (word != 0);
-            self.values[row] = select_unpredictable(holds, first.0[row], second.0[row]);
-            flags[row] = select_unpredictable(holds, first.1[row], second.1[row]) | test_flags & UNSURE;
-        }
+        let (words, flags) = (&test.words[..len], &test.flags[..len]);
+        self.lenient(|row| {
+            let holds = (flags[row] == 0) & (words[row] != 0);
+            let own_flags = select_unpredictable(holds, first.1[row], second.1[row]);
+            (select_unpredictable(holds, first.0[row], second.0[row]), own_flags | flags[row] & UNSURE)
+        });
     }
 }
 
@@ -168,13 +194,13 @@ fn float(operation: Arithmetic, a: f64, b: f64) -> Option<u64> {
     (result.is_finite() && (result != 0.0 || may_be_zero)).then_some(result.to_bits())
 }
 
-fn connect(decider: bool, [a, b]: [View; 2], to: Target<u64>) {
-    let rows = a.words.iter().zip(a.flags).zip(b.words.iter().zip(b.flags));
-    for ((word, flags), ((&a, &a_flags), (&b, &b_flags))) in to.values.iter_mut().zip(to.flags).zip(rows) {
-        let decides = |word: u64, flags: u8| (flags == 0) & ((word != 0) == decider);
-        let is_decided = decides(a, a_flags) | (decides(b, b_flags) & (a_flags & UNSURE == 0));
-        (*word, *flags) = (u64::from(is_decided == decider), if is_decided { 0 } else { a_flags | b_flags });
-    }
+fn connect(decider: bool, parts: [View; 2], to: Target<u64>) {
+    let [a, b] = parts.map(|part| (&part.words[..to.values.len()], &part.flags[..to.values.len()]));
+    to.lenient(|row| {
+        let decides = |(words, flags): (&[u64], &[u8])| (flags[row] == 0) & ((words[row] != 0) == decider);
+        let is_decided = decides(a) | (decides(b) & (a.1[row] & UNSURE == 0));
+        (u64::from(is_decided == decider), if is_decided { 0 } else { a.1[row] | b.1[row] })
+    });
 }
 
 #[inline(always)]
@@ -268,10 +294,8 @@ pub unsafe fn run<'a>(
         Step::Reach { .. } => unreachable!("it makes no column"),
         Step::Connect { decider, parts } => connect(decider, parts.map(view), to!(words)),
         Step::IsNull(a) => {
-            let to = to!(words);
-            for ((word, to), &flags) in to.values.iter_mut().zip(to.flags).zip(view(a).flags) {
-                (*word, *to) = ((flags & NULL).into(), flags & UNSURE);
-            }
+            let given = &view(a).flags[..len];
+            to!(words).lenient(|row| ((given[row] & NULL).into(), given[row] & UNSURE));
         }
         Step::Choose { test, branches, is_decimal: true } => {
             to!(decimals).choose(view(test), branches.map(decimals_of))

@@ -1,6 +1,6 @@
 //! Typed expressions that run on whole columns.
 //!
-//! Running one never raises an error. Its cheap steps are computed for every row, in every branch. A row for which some
+//! Running one never raises an error. Its first cheap steps are computed for every row, in every branch. A row for which some
 //! step has no answer is flagged [`UNSURE`]: an overflow, a division by zero, a toasted value, a numeric of over 35 digits.
 //! AND, OR, CASE and COALESCE drop the flag of a part that PostgreSQL would not have evaluated for that row. The caller
 //! has PostgreSQL evaluate the rows that keep it. So errors are stock's own, for the rows that stock would evaluate.
@@ -114,12 +114,18 @@ enum Step {
 }
 
 impl Step {
+    /// Whether it is the same for all rows.
+    fn is_fixed(&self) -> bool {
+        matches!(self, Step::Constant(_) | Step::DecimalConstant(_) | Step::Param { .. })
+    }
+
     /// Whether it takes long enough to be left out for the rows that do not reach it.
     fn is_costly(&self) -> bool {
         use Step::*;
         matches!(
             self,
-            NumericToDecimal(_)
+            Integer(Arithmetic::Divide | Arithmetic::Remainder | Arithmetic::Floor, ..)
+                | NumericToDecimal(_)
                 | CompareDecimals(..)
                 | Decimal(..)
                 | Calendar(..)
@@ -143,11 +149,8 @@ struct Register {
 
 impl Register {
     fn sized(&mut self, len: usize) -> (&mut [u64], &mut [u8]) {
-        if self.words.len() < len {
-            self.words.resize(len.next_power_of_two(), 0);
-            self.flags.resize(self.words.len().max(self.flags.len()), 0);
-        }
-        (&mut self.words[..len], &mut self.flags[..len])
+        let kernels::Target { values, flags, .. } = kernels::sized(&mut self.words, &mut self.flags, len);
+        (values, flags)
     }
 }
 
