@@ -11,7 +11,7 @@ use crate::expr::datum::{Arena, contents, is_toasted};
 use crate::expr::numeric::{self, Parts};
 use crate::expr::tree::{float_order, is_ordered_as_integer};
 use crate::pg::error::{check_interrupts, guard};
-use crate::pg::executor::{Function, in_context, reset};
+use crate::pg::executor::{in_context, reset};
 use crate::pg::{Pg, sys};
 
 /// How values of the type's default order are compared without a call.
@@ -103,19 +103,24 @@ impl<'e> Values<'e> {
     pub unsafe fn total(&mut self, numerics: [Option<u64>; 2], decimal: Decimal, count: Option<u64>) -> &[u8] {
         // A column of long values comes here for each row.
         // SAFETY: the caller vouches for the words.
-        let plain = |word: Option<u64>| unsafe {
-            word.filter(|&word| !is_toasted(word as *const _)).map(|word| contents(word))
-        };
-        if let ([Some(a), Some(b)], false, None) = (numerics.map(plain), decimal.is_some(), count) {
-            self.sum.clear();
-            self.sum.extend([0; pg_sys::VARHDRSZ]);
-            if numeric::add([a, b], &mut self.places, &mut self.sum) {
-                let mut header = 0u32;
-                // SAFETY: this writes only the header.
-                unsafe { pgrx::set_varsize_4b((&raw mut header).cast(), self.sum.len() as i32) };
-                self.sum[..pg_sys::VARHDRSZ].copy_from_slice(&header.to_ne_bytes());
-                return &self.sum;
+        let plain = |word: u64| unsafe { (!is_toasted(word as *const _)).then(|| contents(word)) };
+        self.sum.clear();
+        self.sum.extend([0; pg_sys::VARHDRSZ]);
+        let is_done = match numerics.map(|word| word.map(plain)) {
+            _ if decimal.is_some() || count.is_some() => false,
+            [Some(Some(a)), Some(Some(b))] => numeric::add([a, b], &mut self.places, &mut self.sum),
+            [Some(Some(lone)), None] | [None, Some(Some(lone))] => {
+                self.sum.extend_from_slice(lone);
+                true
             }
+            _ => false,
+        };
+        if is_done {
+            let mut header = 0u32;
+            // SAFETY: this writes only the header.
+            unsafe { pgrx::set_varsize_4b((&raw mut header).cast(), self.sum.len() as i32) };
+            self.sum[..pg_sys::VARHDRSZ].copy_from_slice(&header.to_ne_bytes());
+            return &self.sum;
         }
         let (mut own, mut arena, context) = (Column::new(2), Arena::default(), self.context);
         numeric::put(decimal, &mut own, 0, &mut arena);
@@ -125,14 +130,11 @@ impl<'e> Values<'e> {
         unsafe {
             guard(|guard| reset(guard, context));
             let total = in_context(context.ecxt_per_tuple_memory(), || {
-                addends.chain(count.map(|_| (pg_sys::F_NUMERIC_DIV, own.words[1]))).fold(
-                    own.words[0],
-                    |total, (function, word)| {
-                        let kind = pg_sys::NUMERICOID;
-                        let mut function = Function::new(function.into(), &[kind; 2], kind, pg_sys::InvalidOid);
-                        guard(|guard| function.call(guard, [total, word])).expect("a strict function")
-                    },
-                )
+                let steps = addends.chain(count.map(|_| (pg_sys::F_NUMERIC_DIV, own.words[1])));
+                steps.fold(own.words[0], |total, (function, word)| {
+                    sys::OidFunctionCall2Coll(function.into(), pg_sys::InvalidOid, total.into(), word.into()).value()
+                        as u64
+                })
             });
             self.sum.clear();
             self.sum.extend_from_slice(std::slice::from_raw_parts(
