@@ -43,22 +43,32 @@ pub struct Work {
     pub arguments_by_row: usize,
 }
 
+fn group_bytes(spec: &Spec, child: Pg<Path>) -> f64 {
+    f64::from(child.pathtarget().width()) + STATE_BYTES * spec.calls.len() as f64
+}
+
+fn table_bytes(spec: &Spec, groups: f64, child: Pg<Path>) -> f64 {
+    groups.min(child.rows()) * (group_bytes(spec, child) + DIRECTORY_BYTES)
+}
+
+/// The share of a participant's groups that its table holds.
+pub fn kept_share(spec: &Spec, groups: f64, child: Pg<Path>) -> f64 {
+    (TABLE_SHARE * sys::get_hash_memory_limit() as f64 / table_bytes(spec, groups, child)).min(1.0)
+}
+
 /// Removing repeated arguments is not charged for, since stock does not charge for the sorts that do it.
 pub fn of(spec: &Spec, work: &Work, child: Pg<Path>, workers: i32) -> Cost {
     let (operator, divisor) = (globals::cpu_operator_cost(), parallel_divisor(workers));
     let (calls, own_groups) = (spec.calls.len() as f64, work.groups.min(child.rows()));
-    let group_bytes = f64::from(child.pathtarget().width()) + STATE_BYTES * calls;
-    let table_bytes = own_groups * (group_bytes + DIRECTORY_BYTES);
-    let kept_share = (TABLE_SHARE * sys::get_hash_memory_limit() as f64 / table_bytes).min(1.0);
-    let spilled_rows = child.rows() * (1.0 - kept_share);
+    let spilled_rows = child.rows() * (1.0 - kept_share(spec, work.groups, child));
     let shuffled_rows = spilled_rows.max(if workers > 0 { own_groups } else { 0.0 });
 
     let keys: f64 = spec.keys.iter().map(|key| key.equality.encoding().cost()).sum();
-    let miss = if table_bytes > CACHED_BYTES { CACHE_MISS } else { 0.0 };
+    let miss = if table_bytes(spec, work.groups, child) > CACHED_BYTES { CACHE_MISS } else { 0.0 };
     let by_row = CALL_BY_ROW * work.arguments_by_row as f64;
     let row =
         (ROW + keys + miss + by_row + CALL * (calls + spec.order.len() as f64)) * operator + work.arguments.per_tuple;
-    let disk = spilled_rows * group_bytes / f64::from(pg_sys::BLCKSZ) * 2.0 * globals::seq_page_cost();
+    let disk = spilled_rows * group_bytes(spec, child) / f64::from(pg_sys::BLCKSZ) * 2.0 * globals::seq_page_cost();
     let startup = child.total_cost() + work.arguments.startup + work.filter.startup;
     let startup = startup + child.rows() * row + shuffled_rows * SHUFFLE * operator + disk;
     let group = OUTPUT_ROW * globals::cpu_tuple_cost() + work.filter.per_tuple;

@@ -1,16 +1,17 @@
 //! The paths of a grouping node, its scan tuple, and what EXPLAIN says of its plan.
 
-use pgrx::pg_sys::{self, Aggref, CustomScan, Node, Path, PlannerInfo};
+use pgrx::pg_sys::{self, Aggref, CustomScan, Node, NodeTag, Path, PlannerInfo};
 
 use super::Spec;
 use super::cost::{self, Work};
 use crate::analysis::estimates::cost_of;
+use crate::analysis::{hazards, tree};
 use crate::expr::tree::count_unknown;
 use crate::node::explain::Printer;
 use crate::node::path::{Children, Offers, Template, can_do_without_leader, prefers_workers, retain_paths};
 use crate::node::plan::{NewPlan, entries, exprs_of, reference, spec_of};
 use crate::node::stock_paths;
-use crate::pg::{List, Pg, Tree, make, settings, sys};
+use crate::pg::{List, Pg, Tree, globals, make, settings, sys};
 
 /// A node that could produce a relation.
 pub struct Candidate<'a> {
@@ -21,6 +22,21 @@ pub struct Candidate<'a> {
     pub groups: f64,
     /// Stock's best path for the relation.
     pub stock: Pg<'a, Path>,
+    /// The planner would sort the groups for their window in the leader alone.
+    pub feeds_window: bool,
+}
+
+/// The planner takes costs within this factor for equal, and then prefers a sorted path.
+const FUZZ: f64 = 1.01;
+
+fn sorts_to_group(top: Pg<Path>) -> bool {
+    use NodeTag::*;
+    match top.tag() {
+        T_AggPath | T_GroupPath | T_UpperUniquePath | T_GatherMergePath => {
+            tree::children_of_path(top).into_iter().any(|child| child.tag() == T_SortPath || sorts_to_group(child))
+        }
+        _ => false,
+    }
 }
 
 impl<'a> Candidate<'a> {
@@ -32,6 +48,22 @@ impl<'a> Candidate<'a> {
         let work = Work { groups: self.groups, rows: self.stock.rows(), arguments, filter, arguments_by_row };
         let children = Children { paths: vec![child], partial: vec![is_partial], workers };
         self.template.path(&children, &self.spec, cost::of(&self.spec, &work, child, workers))
+    }
+
+    /// Sorting groups that fit in memory is no more work than sorting their rows, and far less where they are fewer
+    /// than the planner has guessed. A sorted path stays if it starts sooner, or could leave aggregates uncomputed.
+    fn displace_sorts(&self, serial: Option<Pg<'a, Path>>, partial: Option<Pg<'a, Path>>) {
+        if !self.spec.calls.is_empty() && hazards::groups_may_go_unread(self.root) {
+            return;
+        }
+        let fits = |own: Pg<Path>| {
+            tree::children_of_path(own).into_iter().all(|child| cost::kept_share(&self.spec, self.groups, child) == 1.0)
+        };
+        let start = [(serial, 0.0), (partial, globals::parallel_setup_cost())]
+            .into_iter()
+            .filter_map(|(path, setup)| Some(path.filter(|&own| fits(own))?.startup_cost() + setup))
+            .fold(f64::INFINITY, f64::min);
+        retain_paths(self.template.relation, |path| !sorts_to_group(path) || path.startup_cost() * FUZZ < start);
     }
 
     /// Offers a serial path, a partial one and a Gather above that, each under what `finish` adds. `child` gives a
@@ -53,13 +85,15 @@ impl<'a> Candidate<'a> {
             child(is_partial).filter(is_possible).map(|child| finish(self.path(child, is_partial)))
         };
         let (serial, partial) = (path(false), path(true));
-        let gather = path(true).map(|partial| stock_paths::gather(self.root, partial, self.stock.rows()));
+        let gather = if self.feeds_window { stock_paths::gather_for_window } else { stock_paths::gather };
+        let gather = path(true).map(|partial| gather(self.root, partial, self.stock.rows()));
         let costs = [serial, gather].map(|path| path.map_or(f64::INFINITY, |path| path.total_cost()));
         let wants_workers = partial
             .is_some_and(|partial| settings::is_forced() || prefers_workers(self.root, partial, costs, self.stock));
         if settings::is_forced() && serial.or(gather).is_some() {
             retain_paths(self.template.relation, |_| false);
         }
+        self.displace_sorts(serial, partial);
         serial.filter(|_| !wants_workers).into_iter().chain(gather).for_each(|path| offers.add(path));
         partial.into_iter().for_each(|path| offers.add_partial(path));
         costs

@@ -12,6 +12,16 @@ pub fn gather<'a>(root: Pg<'a, PlannerInfo>, partial: Pg<'a, Path>, mut rows: f6
     unsafe { *sys::create_gather_path(root, relation, partial, partial.pathtarget(), Relids::EMPTY, &mut rows) }
 }
 
+/// A Gather Merge above a Sort of a partial path, whose target must have what the first window sorts by.
+pub fn gather_for_window<'a>(root: Pg<'a, PlannerInfo>, partial: Pg<'a, Path>, mut rows: f64) -> Pg<'a, Path> {
+    let (relation, order) = (partial.parent(), root.window_pathkeys());
+    // SAFETY: the target is the path's own.
+    unsafe {
+        let sorted = *sys::create_sort_path(root, relation, partial, order, -1.0);
+        *sys::create_gather_merge_path(root, relation, sorted, partial.pathtarget(), order, Relids::EMPTY, &mut rows)
+    }
+}
+
 /// With workers, it is a Parallel Append if `enable_parallel_append` allows.
 pub fn append<'a>(root: Pg<'a, PlannerInfo>, relation: Pg<'a, RelOptInfo>, children: &Children<'a>) -> Pg<'a, Path> {
     let types = |target: Pg<PathTarget>| Vec::from_iter(target.exprs().iter().map(Pg::result_type));

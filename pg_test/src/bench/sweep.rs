@@ -12,7 +12,7 @@ const SIZES: [u32; 4] = [10, 1000, 100_000, 10_000_000];
 const SHOWN: usize = 8;
 
 /// `L` and `R` are tables. `K` is the column `common`, where nearly every row of the smaller has a partner, or `rare`.
-pub const OPERATORS: [(&str, &str); 10] = [
+pub const OPERATORS: [(&str, &str); 11] = [
     ("NOT IN", "SELECT id FROM L WHERE common NOT IN (SELECT K FROM R)"),
     ("IN", "SELECT id FROM L WHERE common IN (SELECT K FROM R)"),
     ("NOT EXISTS", "SELECT id FROM L l WHERE NOT EXISTS (SELECT FROM R r WHERE r.K = l.common)"),
@@ -23,6 +23,7 @@ pub const OPERATORS: [(&str, &str); 10] = [
     ("UNION", "SELECT common FROM L UNION SELECT K FROM R"),
     ("DISTINCT", "SELECT DISTINCT r.id / 4 FROM L l JOIN R r ON r.K = l.common"),
     ("GROUP BY", "SELECT sum(id) + (SELECT count(*) FROM L WHERE id < 4) FROM R r GROUP BY r.K"),
+    ("Sorted GROUP BY", "SELECT sum(l.id) FROM L l JOIN R r ON r.K = l.common GROUP BY r.id ORDER BY r.id"),
 ];
 
 pub struct Point {

@@ -28,6 +28,25 @@ fn every_aggregate_gives_stocks_result_for_every_kind_of_key() {
 }
 
 #[test]
+fn groups_are_sorted_instead_of_their_rows() {
+    let (_server, mut session) = with_tables();
+    // The planner expects few rows, and a group for each.
+    let groups = "FROM a WHERE id % 2 = 0 GROUP BY t, j";
+    for settings in [SERIAL, PARALLEL] {
+        for query in [
+            format!("SELECT t, j, sum(n) {groups} ORDER BY t, j"),
+            format!("SELECT j, rank() OVER (PARTITION BY j ORDER BY sum(n)), sum(count(*)) OVER (ORDER BY t) {groups}"),
+            format!("SELECT rank() OVER (ORDER BY t, generate_series(1, 2)) {groups}"),
+        ] {
+            let plan = session.run(settings).explain("auto", "COSTS", &query);
+            assert!(plan.winnow_nodes().iter().any(|(name, _)| name.ends_with(AGGREGATE)), "{query}: {:#}", plan.0);
+            let stocks = session.answer_in("off", &query);
+            ["auto", "force"].iter().for_each(|mode| assert_eq!(session.answer_in(mode, &query), stocks, "{query}"));
+        }
+    }
+}
+
+#[test]
 fn distinct_arguments_are_counted_once_in_each_group() {
     let (_server, mut session) = with_tables();
     session.in_every_setting(|session, is_parallel, _| {

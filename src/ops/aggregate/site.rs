@@ -122,6 +122,8 @@ impl<'a> Site<'a> {
                 filter,
                 restrictions: List::NIL,
             },
+            // A set-returning function is evaluated above the grouping.
+            feeds_window: !root.window_pathkeys().is_empty() && !spec.is_plain && !root.parse().hasTargetSRFs(),
             spec,
             stock,
         };

@@ -69,6 +69,7 @@ fn offer<'a>(
         spec: Spec { keys, leftmost: relation.relids().members()[0], ..Spec::default() },
         groups: stock.rows(),
         stock,
+        feeds_window: false,
     };
     let child = |is_partial: bool| match is_partial {
         // Another plan of an input would show a trap other rows.

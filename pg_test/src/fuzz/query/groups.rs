@@ -4,7 +4,7 @@ use super::{Scope, Writer};
 use crate::fuzz::schema::Column;
 
 /// `@` is an alias. Sums of floats are exact, since the values are small multiples of a quarter.
-const NUMBERS: [&str; 15] = [
+const NUMBERS: [&str; 16] = [
     "@.i2",
     "@.i8",
     "@.i4 * @.i2 - @.id",
@@ -16,6 +16,8 @@ const NUMBERS: [&str; 15] = [
     "@.i8::numeric * @.i8 * 1e17",
     "CASE WHEN @.i2 <> 0 THEN @.id / @.i2 END",
     "CASE @.i2 WHEN 1 THEN @.nu WHEN 2 THEN 1.50 END",
+    "CASE WHEN @.id % 9 > 0 THEN 1 WHEN @.i2 = 0 OR @.i4 IS NULL THEN @.id * 2 + 1 WHEN @.i4 % 2 = 0 AND @.id % 4 < 2 THEN @.id / @.i2 - 3 \
+     WHEN @.bo OR @.id / @.i2 > 5 THEN coalesce(@.i8 % 7, @.i2 + 1, 4) ELSE @.id % 5 END",
     "coalesce(@.i4, @.i8, -1)",
     "@.id / nullif(@.i2, 0) + nullif(@.nu, 0)",
     "extract(month FROM @.da)",
@@ -74,7 +76,7 @@ impl Writer<'_> {
         let rest = format!("FROM {source} WHERE {}", self.condition(&scope, 1));
         let calls: Vec<String> = (0..1 + self.choices.below(3)).map(|_| self.aggregate(&scope)).collect();
         let (calls, listed) = (format!("ROW({})::text AS v", calls.join(", ")), keys.join(", "));
-        let query = match self.choices.below(7) {
+        let query = match self.choices.below(9) {
             0 => return format!("SELECT {calls} {rest}"),
             1 => format!("SELECT DISTINCT {named}, 0 AS v {rest}"),
             2 => {
@@ -86,6 +88,8 @@ impl Writer<'_> {
                 )
             }
             3 => format!("SELECT {named}, {calls} {rest} GROUP BY {listed} HAVING sum({}) > 2", self.number(&scope)),
+            4 => format!("SELECT {named}, {calls} {rest} GROUP BY {listed} ORDER BY {listed} LIMIT 20"),
+            5 => format!("SELECT {named}, sum(count(*)) OVER (ORDER BY {}) AS v {rest} GROUP BY {listed}", keys[0]),
             _ => format!("SELECT {named}, {calls} {rest} GROUP BY {listed}"),
         };
         format!("SELECT count(*), sum(hashtext(ROW(v, {})::text COLLATE \"C\")) FROM ({query}) q", shown.join(", "))
