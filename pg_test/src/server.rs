@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::fs;
+use std::io::{Read, Seek, SeekFrom};
 use std::net::TcpListener;
 use std::os::unix::fs::{MetadataExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Mutex;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, ensure};
@@ -45,10 +46,15 @@ pub struct Server {
     owner: Option<(u32, u32)>,
     janitor: Child,
     /// The length of the log that a test has accounted for.
-    excused: AtomicUsize,
+    excused: AtomicU64,
     /// A library for the server's `LD_PRELOAD`.
     preload: Option<PathBuf>,
     port: u16,
+}
+
+fn alarms_in(log: &str) -> Vec<String> {
+    let messages = log.lines().filter(|line| !line.starts_with('\t') && !line.contains("STATEMENT:"));
+    messages.filter(|line| ALARMS.iter().any(|alarm| line.contains(alarm))).map(String::from).collect()
 }
 
 /// The `pg_config` of the installation under test.
@@ -242,20 +248,24 @@ impl Server {
     }
 
     pub fn log(&self) -> String {
-        String::from_utf8_lossy(&fs::read(self.directory.join("log")).unwrap_or_default()).into_owned()
+        self.log_from(0)
     }
 
-    /// Accepts what has been logged so far, after a crash that the test caused.
-    pub fn excuse_log(&self) {
-        self.excused.store(self.log().len(), Relaxed);
+    fn log_from(&self, offset: u64) -> String {
+        let mut bytes = Vec::new();
+        if let Ok(mut log) = fs::File::open(self.directory.join("log")) {
+            log.seek(SeekFrom::Start(offset)).and_then(|_| log.read_to_end(&mut bytes)).expect("the log can be read");
+        }
+        String::from_utf8_lossy(&bytes).into_owned()
     }
 
     pub fn alarms(&self) -> Vec<String> {
-        let log = self.log();
-        let messages = log[self.excused.load(Relaxed)..]
-            .lines()
-            .filter(|line| !line.starts_with('\t') && !line.contains("STATEMENT:"));
-        messages.filter(|line| ALARMS.iter().any(|alarm| line.contains(alarm))).map(String::from).collect()
+        alarms_in(&self.log_from(self.excused.load(Relaxed)))
+    }
+
+    /// The alarms since the last call, which are then the caller's to report.
+    pub fn take_alarms(&self) -> Vec<String> {
+        alarms_in(&self.log_from(self.excused.swap(self.log_size(), Relaxed)))
     }
 
     /// The bytes that each of this server's DSM segments takes in `/dev/shm`, whether or not a process has it mapped.

@@ -6,7 +6,7 @@ use super::choices::Choices;
 use super::query::{self, Statement};
 use super::schema::Size;
 use super::settings;
-use crate::{Answer, Cluster, Session};
+use crate::{Answer, Cluster, Product, Session};
 
 const SUCCESS: &str = "00000";
 const UNSUPPORTED: &str = "0A000";
@@ -17,6 +17,8 @@ const TIMEOUT: &str = "57014";
 const STOCK_FAULT: &str = "could not find pathkey item to sort";
 /// Stock's answer does not depend on the settings, and with plenty of memory it comes sooner.
 const STOCK_SETTINGS: &str = "SET work_mem = '256MB'; SET max_parallel_workers_per_gather = 0;";
+/// TimescaleDB 2.29 can take unsorted chunks for sorted ones, and then gives a group twice. It does not under this.
+const UNOPTIMISED: &str = "SET timescaledb.enable_optimizations = off;";
 /// How long stock gets, in milliseconds. With assertions, four cases in five take under 15 and one in ten over 100.
 /// To wait 100 for each of those took a quarter of the time, so only some get a long wait.
 const PATIENCE: [u32; 10] = [20, 20, 20, 20, 20, 20, 20, 20, 50, 150];
@@ -52,7 +54,8 @@ pub struct Failure {
     pub codes: [String; 2],
 }
 
-pub struct Judge {
+pub struct Judge<'a> {
+    cluster: &'a Cluster,
     session: Session,
     workers: Vec<Session>,
     size: Size,
@@ -62,14 +65,15 @@ pub struct Judge {
     runs: [u64; 2],
 }
 
-impl Judge {
+impl<'a> Judge<'a> {
     /// Waits for the servers to recover, if one has crashed. No other connection to them may run our nodes.
-    pub fn connect(cluster: &Cluster, size: Size) -> Self {
+    pub fn connect(cluster: &'a Cluster, size: Size) -> Self {
         let deadline = Instant::now() + Duration::from_millis(LAST_WAIT.into());
         while Instant::now() < deadline {
             let workers = cluster.workers.iter().map(|worker| worker.connect_to("postgres")).collect();
             if let (Ok(session), Ok(workers)) = (cluster.try_connect(), workers) {
-                let mut judge = Self { session, workers, size, has_product: cluster.product.is_some(), runs: [0; 2] };
+                let mut judge =
+                    Self { cluster, session, workers, size, has_product: cluster.product.is_some(), runs: [0; 2] };
                 if judge.what_ran().is_ok() {
                     return judge;
                 }
@@ -93,7 +97,7 @@ impl Judge {
         let Statement { setup, sql, is_planted, .. } = &statement;
 
         let stock = self.answer("off", patience, STOCK_SETTINGS, &statement);
-        if self.has_product && stock.code() != SUCCESS {
+        if self.has_product && stock.code() != SUCCESS || !self.timescale_alarms().is_empty() {
             return if self.what_ran().is_ok() { Verdict::Skipped } else { Verdict::StockCrashed };
         }
         // Where stock springs a trap, we need not.
@@ -127,6 +131,13 @@ impl Judge {
             }
             if ours != stock || ours.code() != SUCCESS {
                 return failed_in(mode, &settings, sql, &ours);
+            }
+            if let Some(alarm) = self.timescale_alarms().pop() {
+                self.answer("off", LAST_WAIT, &settings, &statement);
+                return match self.timescale_alarms().is_empty() {
+                    true => failed_in(mode, &settings, &format!("-- {alarm}\n{sql}"), &ours),
+                    false => Verdict::Skipped,
+                };
             }
         }
         let (on_our_nodes, on_lookups) = match ran {
@@ -169,7 +180,7 @@ impl Judge {
         })
     }
 
-    /// Whether stock has no way to run the statement, or another product goes wrong in the same way under these settings.
+    /// Whether stock has no way to run the statement, or another product gives our answer under other settings.
     fn is_refused(&mut self, stock: &Answer, ours: &Answer, settings: &str, statement: &Statement) -> bool {
         let is_alike = |other: Answer| other == *ours || (ours.code() != SUCCESS && other.code() == ours.code());
         match ours == stock {
@@ -177,8 +188,19 @@ impl Judge {
             false => {
                 self.has_product
                     && ours.code() != TIMEOUT
-                    && is_alike(self.answer("off", LAST_WAIT, settings, statement))
+                    && (is_alike(self.answer("off", LAST_WAIT, settings, statement))
+                        || self.cluster.product == Some(Product::Timescale)
+                            && ours.code() == SUCCESS
+                            && self.answer("off", LAST_WAIT, UNOPTIMISED, statement) == *ours)
             }
+        }
+    }
+
+    /// TimescaleDB 2.29 leaves relations open after some subqueries in an aggregate's FILTER, in any mode.
+    fn timescale_alarms(&self) -> Vec<String> {
+        match self.cluster.product {
+            Some(Product::Timescale) => self.cluster.server.take_alarms(),
+            _ => Vec::new(),
         }
     }
 

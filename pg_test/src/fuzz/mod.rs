@@ -14,8 +14,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
+use crate::Cluster;
 use crate::bench::progress;
-use crate::{Cluster, Server};
 use choices::Choices;
 pub use environment::Environment;
 use judge::{Coverage, Judge, Verdict};
@@ -142,7 +142,7 @@ impl Run {
                 Verdict::StockCrashed => {
                     progress(&format!("Schema {seed}, query {number} crashes a server in mode off"));
                     judge = Judge::connect(cluster, size);
-                    cluster.servers().for_each(Server::excuse_log);
+                    cluster.servers().for_each(|server| drop(server.take_alarms()));
                 }
                 Verdict::Failed(failure) => {
                     let (tables, case) = (schema.concat(), shrink::shrink(cluster, choices, size, failure).script);

@@ -2,6 +2,7 @@
 
 mod citus;
 mod timescale;
+mod timing;
 
 use std::path::Path;
 use std::process::Command;
@@ -9,13 +10,10 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use crate::bench::{Timing, progress};
 use crate::{Cluster, Loading, Product, Session, output_of, pg_config};
+pub use timing::time;
 
 const TESTED_ROWS: u32 = 40_000;
-/// A quarter of the larger size shows whether the time is linear.
-const TIMED_ROWS: [u32; 2] = [250_000, 1_000_000];
-const LIMIT_SECONDS: u32 = 10;
 
 struct Case {
     label: &'static str,
@@ -105,43 +103,4 @@ fn fields<'a>(value: &'a Value, name: &str) -> Vec<&'a Value> {
         }
         _ => Vec::new(),
     }
-}
-
-/// Prints a table of times, and returns the number of statements that are over 10% slower than stock's.
-pub fn time(product: Product) -> Result<usize> {
-    let (cases, mut rows) = (suite(product).1, Vec::<Vec<Timing>>::new());
-    let mut slower = 0;
-    rows.resize(cases.len(), Vec::new());
-    for size in TIMED_ROWS {
-        progress(&format!("Loading {size} rows"));
-        let cluster = Cluster::start(product, Loading::After, "shared_buffers = 1GB\nmax_wal_size = 4GB")?;
-        let mut session = load(&cluster, product, size);
-        for (Case { label, sql, .. }, row) in cases.iter().zip(&mut rows) {
-            progress(label);
-            let contenders = [("SET LOCAL winnow.mode = auto", *sql), ("SET LOCAL winnow.mode = off", *sql)];
-            let contenders = &contenders[..if size == TIMED_ROWS[0] { 1 } else { 2 }];
-            let is_slower =
-                |times: &[Timing]| times.get(1).is_some_and(|off| times[0].milliseconds() > 1.1 * off.milliseconds());
-            let mut times = Timing::compare(&mut session, contenders, 1, LIMIT_SECONDS)?;
-            // A short time is noisy, and so is a close one.
-            if is_slower(&times)
-                || times[0].milliseconds() < 1500.0 && contenders.len() > 1 && !matches!(times[1], Timing::Over(_))
-            {
-                times = Timing::compare(
-                    &mut session,
-                    contenders,
-                    if times[0].milliseconds() < 100.0 { 41 } else { 5 },
-                    LIMIT_SECONDS,
-                )?;
-            }
-            slower += usize::from(is_slower(&times));
-            row.extend(times);
-        }
-    }
-    let [few, many] = TIMED_ROWS;
-    println!("| Statement | `auto`, {few} rows | `auto`, {many} rows | `off`, {many} rows |\n|---|--:|--:|--:|");
-    for (case, row) in cases.iter().zip(rows) {
-        println!("| {} | {} | {} | {} |", case.label, row[0], row[1], row[2]);
-    }
-    Ok(slower)
 }
