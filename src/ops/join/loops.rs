@@ -13,7 +13,7 @@
 
 use std::ffi::CStr;
 
-use pgrx::pg_sys::{self, FuncExpr, JoinType as PgJoin, NestLoop, Node, NodeTag, Oid, OpExpr, Param, SubPlan, Var};
+use pgrx::pg_sys::{self, FuncExpr, JoinType as PgJoin, NestLoop, Node, NodeTag, Oid, SubPlan, Var};
 use winnow_engine::join::{Kind, MAX_KEYS};
 
 use super::JoinSpec;
@@ -102,14 +102,6 @@ pub fn is_costly(qual: Pg<Node>) -> bool {
     sys::contain_leaked_vars(qual) && any_node(qual, |node| is_long(node) || calls(node, &is_users))
 }
 
-/// Of the rows that differ from each other, `<>` rejects only one. A table that settles each outer row once drops repeats.
-fn is_inequality(qual: Pg<Node>) -> bool {
-    qual.cast::<OpExpr>().is_some_and(|test| {
-        test.args().iter().map(Pg::without_relabel).all(|side| side.is::<Var>() || side.is::<Param>())
-            && sys::get_oprrest(test.opno()).to_u32() == pg_sys::F_NEQSEL
-    })
-}
-
 /// A filter and the inner side of a key meet rows that the loop never reads, so they must not be able to fail.
 fn sort<'a>(
     sites: &Sites<'a>,
@@ -172,9 +164,7 @@ pub fn adapt<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>) ->
     // fail, and there could be many more than the index's order has put before it.
     let can_fail = |&qual: &Pg<'a, Node>| conduct_of_expr(sites.statement, qual, &params) != Conduct::Infallible;
     let has_many = !params.is_empty() && !scan.as_ref().is_some_and(TableScan::finds_one_row);
-    let favours_an_order = has_many && !matches!(residual[..], [qual] if is_inequality(qual));
-    let tries_past_match =
-        is_single && !join.inner_unique() && residual.iter().any(|qual| favours_an_order || can_fail(qual));
+    let tries_past_match = is_single && !join.inner_unique() && residual.iter().any(|qual| has_many || can_fail(qual));
     // The index of `ON e.device = a.device AND e.at BETWEEN a.start AND a.stop` finds far fewer pairs than the key does.
     // A Memoize tests each inner row once, and keeps only those that pass.
     let is_tested_more_often = scan
