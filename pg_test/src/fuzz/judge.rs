@@ -19,6 +19,8 @@ const STOCK_FAULT: &str = "could not find pathkey item to sort";
 const STOCK_SETTINGS: &str = "SET work_mem = '256MB'; SET max_parallel_workers_per_gather = 0;";
 /// TimescaleDB 2.29 can take unsorted chunks for sorted ones, and then gives a group twice. It does not under this.
 const UNOPTIMISED: &str = "SET timescaledb.enable_optimizations = off;";
+/// TimescaleDB 2.29 loses some rows only if a parallel worker starts, which can depend on when another has ended.
+const RACE_TRIES: usize = 10;
 /// How long stock gets, in milliseconds. With assertions, four cases in five take under 15 and one in ten over 100.
 /// To wait 100 for each of those took a quarter of the time, so only some get a long wait.
 const PATIENCE: [u32; 10] = [20, 20, 20, 20, 20, 20, 20, 20, 50, 150];
@@ -188,7 +190,7 @@ impl<'a> Judge<'a> {
             false => {
                 self.has_product
                     && ours.code() != TIMEOUT
-                    && (is_alike(self.answer("off", LAST_WAIT, settings, statement))
+                    && ((0..RACE_TRIES).any(|_| is_alike(self.answer("off", LAST_WAIT, settings, statement)))
                         || self.cluster.product == Some(Product::Timescale)
                             && ours.code() == SUCCESS
                             && self.answer("off", LAST_WAIT, UNOPTIMISED, statement) == *ours)
