@@ -85,6 +85,11 @@ pub fn groups_may_go_unread(root: Pg<PlannerInfo>) -> bool {
         || !planning::with(|run| run.is_read_whole)
 }
 
+/// The same, or a join above could stop reading them.
+pub fn groups_may_be_cut(root: Pg<PlannerInfo>) -> bool {
+    groups_may_go_unread(root) || root.parent_root().is_some()
+}
+
 /// Whether this level may run for each row of another, or for each step of a recursion.
 pub fn is_correlated(root: Pg<PlannerInfo>) -> bool {
     root.levels().skip(1).any(|level| level.hasRecursion() || !level.plan_params().is_empty())

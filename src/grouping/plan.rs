@@ -51,9 +51,9 @@ impl<'a> Candidate<'a> {
     }
 
     /// Sorting groups that fit in memory is no more work than sorting their rows, and far less where they are fewer
-    /// than the planner has guessed. A sorted path stays if it starts sooner, or could leave aggregates uncomputed.
+    /// than the planner has guessed. A sorted path stays if it starts sooner, or could leave groups uncomputed.
     fn displace_sorts(&self, serial: Option<Pg<'a, Path>>, partial: Option<Pg<'a, Path>>) {
-        if !self.spec.calls.is_empty() && hazards::groups_may_go_unread(self.root) {
+        if hazards::groups_may_be_cut(self.root) {
             return;
         }
         let fits = |own: Pg<Path>| {

@@ -1,6 +1,6 @@
 //! Paths of stock's that an operator puts below or above its own.
 
-use pgrx::pg_sys::{self, Path, PathTarget, PlannerInfo, RelOptInfo, SubqueryScanPath};
+use pgrx::pg_sys::{self, Node, Path, PathTarget, PlannerInfo, RelOptInfo, SubqueryScanPath};
 
 use super::path::Children;
 use crate::pg::{List, Pg, Relids, globals, make, sys};
@@ -15,11 +15,16 @@ pub fn gather<'a>(root: Pg<'a, PlannerInfo>, partial: Pg<'a, Path>, mut rows: f6
 /// A Gather Merge above a Sort of a partial path, whose target must have what the first window sorts by.
 pub fn gather_for_window<'a>(root: Pg<'a, PlannerInfo>, partial: Pg<'a, Path>, mut rows: f64) -> Pg<'a, Path> {
     let (relation, order) = (partial.parent(), root.window_pathkeys());
+    let sorted = sort(root, partial, order);
     // SAFETY: the target is the path's own.
     unsafe {
-        let sorted = *sys::create_sort_path(root, relation, partial, order, -1.0);
         *sys::create_gather_merge_path(root, relation, sorted, partial.pathtarget(), order, Relids::EMPTY, &mut rows)
     }
+}
+
+pub fn sort<'a>(root: Pg<'a, PlannerInfo>, path: Pg<'a, Path>, order: List<'a, Node>) -> Pg<'a, Path> {
+    // SAFETY: the relation is the path's own.
+    unsafe { *sys::create_sort_path(root, path.parent(), path, order, -1.0) }
 }
 
 /// With workers, it is a Parallel Append if `enable_parallel_append` allows.

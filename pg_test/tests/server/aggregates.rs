@@ -47,6 +47,24 @@ fn groups_are_sorted_instead_of_their_rows() {
 }
 
 #[test]
+fn a_sorted_plan_that_wins_by_its_order_keeps_unread_groups_from_failing() {
+    let (_server, mut session) = with_tables();
+    session.run(
+        "CREATE TABLE many AS SELECT i AS id FROM generate_series(1, 30000) i;
+         CREATE TABLE few AS SELECT i AS id FROM generate_series(1, 5) i; CREATE UNIQUE INDEX ON few (id); ANALYZE many, few",
+    );
+    for calls in ["", ", count(*)"] {
+        let groups = format!("(SELECT id, 1 / (id - 20000) {calls} FROM many GROUP BY id ORDER BY id) g");
+        for query in
+            [format!("SELECT * FROM {groups} LIMIT 5"), format!("SELECT g.* FROM few JOIN {groups} USING (id)")]
+        {
+            let stocks = session.answer_in("off", &query);
+            assert_eq!((stocks.code(), &session.answer_in("auto", &query)), ("00000", &stocks), "{query}");
+        }
+    }
+}
+
+#[test]
 fn distinct_arguments_are_counted_once_in_each_group() {
     let (_server, mut session) = with_tables();
     session.in_every_setting(|session, is_parallel, _| {

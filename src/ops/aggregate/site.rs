@@ -18,6 +18,7 @@ use crate::analysis::hazards::{self, Hazards, hides_field_names, row_bound_may_c
 use crate::analysis::{Reason, journal, require, require_on, traps, tree};
 use crate::grouping::{Candidate, Key, Spec, is_worth_a_node};
 use crate::node::path::{Offers, Template, node_name};
+use crate::node::stock_paths;
 use crate::pg::compat::disabled_nodes;
 use crate::pg::{List, Pg, Tree, settings, sys};
 use crate::rewrite::marker::marker_of;
@@ -99,13 +100,13 @@ impl<'a> Site<'a> {
         require(!hides_field_names(root, self.columns().exprs()), Reason::RecordField)?;
         require(!tree::is_too_deep(root, &[stock_input]), Reason::TooDeep)?;
 
-        // A sorted plan computes only the groups that are read. A join above may stop reading too.
-        let is_lazy = self.is_in_wanted_order(stock);
-        let is_prompt = stock.startup_cost() < PROMPT_START * stock.total_cost();
-        let has_trap = || outputs.into_iter().any(traps::is_in) || (is_prompt && hazards.has_trap);
-        let may_be_cut = may_stop || root.parent_root().is_some();
-        require(!(may_be_cut && is_lazy && has_trap()), Reason::CouldFail)?;
-        require(!(may_stop && is_prompt && !spec.is_plain), Reason::FirstGroups)?;
+        // A sorted plan computes only the groups that are read.
+        let is_prompt = |path: Pg<Path>| path.startup_cost() < PROMPT_START * path.total_cost();
+        let has_trap = outputs.into_iter().any(traps::is_in);
+        let avoids_trap =
+            |path| (has_trap || (is_prompt(path) && hazards.has_trap)) && self.may_win_sorted(path, stock);
+        require(!(hazards::groups_may_be_cut(root) && relation.pathlist().iter().any(avoids_trap)), Reason::CouldFail)?;
+        require(!(may_stop && is_prompt(stock) && !spec.is_plain), Reason::FirstGroups)?;
 
         let keys = List::from_iter(spec.keys.iter().filter_map(|key| self.columns().exprs().get(key.column)));
         let cheapest_input = input.cheapest_total_path().expect("a planned input");
@@ -163,6 +164,12 @@ impl<'a> Site<'a> {
     /// Whether the path gives its rows in an order that spares the statement's own sort some work, or no order is asked for.
     fn is_in_wanted_order(self, path: Pg<Path>) -> bool {
         path.pathkeys().first().is_some_and(|own| self.root.sort_pathkeys().first().is_none_or(|wanted| wanted == own))
+    }
+
+    /// Whether stock could choose the path for its order, over sorting the groups of its best one.
+    fn may_win_sorted(self, path: Pg<'a, Path>, best: Pg<'a, Path>) -> bool {
+        self.is_in_wanted_order(path)
+            && path.startup_cost() <= stock_paths::sort(self.root, best, path.pathkeys()).total_cost()
     }
 
     /// The path that stock is going to choose, as far as that can be told here.
