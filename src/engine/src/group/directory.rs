@@ -106,11 +106,9 @@ impl Directory {
     pub fn guess(&self, hash: u64) -> (u32, u32) {
         let (tag, home) = (tag_of(hash), self.home(tag_of(hash)));
         let bucket = &self.0[home];
-        let slot = (bucket.slots_with(tag) | bucket.slots_with(0) | 1 << (SLOTS - 1)).trailing_zeros() as usize % SLOTS;
-        (
-            std::hint::select_unpredictable(bucket.tags[slot] == tag, bucket.places[slot], 0),
-            (home * SLOTS + slot) as u32,
-        )
+        let matches = bucket.slots_with(tag);
+        let slot = (matches | bucket.slots_with(0) | 1 << (SLOTS - 1)).trailing_zeros() as usize % SLOTS;
+        (bucket.places[slot] & (matches >> slot & 1).wrapping_neg(), (home * SLOTS + slot) as u32)
     }
 
     /// The slot of a `guess`, if it is free. Its bucket has then not changed, so a search would end there.

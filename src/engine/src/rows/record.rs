@@ -219,16 +219,17 @@ impl Record {
             offsets.clear();
             offsets.extend(records.clone().map(|_| self.fixed));
         }
-        for slot in &self.slots {
-            let column = &mut batch.columns[slot.column];
+        for (index, slot) in self.slots.iter().enumerate() {
+            let (column, len) = (&mut batch.columns[slot.column], slot.value);
             if column.is_used() {
                 // SAFETY: the slot is one of these records', and `offsets` has passed the strings before it.
                 unsafe { slot.read(records.clone(), column, offsets) };
             }
-            if slot.field == Field::Bytes {
+            let is_string = |slot: &Slot| slot.field == Field::Bytes;
+            if is_string(slot) && self.slots[index + 1..].iter().any(is_string) {
                 for (offset, record) in offsets.iter_mut().zip(records.clone()) {
                     // SAFETY: the length is in the fixed part.
-                    *offset += unsafe { slot.value.unsigned(record) }.div_ceil(8) as usize;
+                    *offset += unsafe { len.unsigned(record) }.div_ceil(8) as usize;
                 }
             }
         }
@@ -303,21 +304,24 @@ impl Slot {
     /// # Safety
     /// The records must be live and have this slot.
     unsafe fn read(&self, records: impl Iterator<Item = Row> + Clone, column: &mut Column, offsets: &[usize]) {
-        let targets = column.words.iter_mut().zip(records.clone());
-        match self.field {
-            // SAFETY: the caller vouches for it.
-            Field::Word(_) => targets.for_each(|(word, record)| *word = unsafe { self.value.signed(record) }),
-            Field::Pair => targets.for_each(|(word, record)| *word = record.skip(self.value.word).address()),
-            Field::Bytes => targets.zip(&mut column.lens).zip(offsets).for_each(|(((word, record), len), &offset)| {
-                *word = record.skip(offset).address();
-                // SAFETY: the caller vouches for it.
-                *len = unsafe { self.value.unsigned(record) } as u32;
-            }),
+        let (targets, place) = (column.words.iter_mut().zip(records.clone()), self.value);
+        // The flags are collected in the same pass. With none, any word of the record will do.
+        let (flag_word, mut flags) = (self.null.map_or(place.word, |null| null.word), 0);
+        // SAFETY: the caller vouches for it, and the flag is in the fixed part.
+        unsafe {
+            let targets = targets.inspect(|(_, record)| flags |= record.word(flag_word));
+            match self.field {
+                Field::Word(_) => targets.for_each(|(word, record)| *word = place.signed(record)),
+                Field::Pair => targets.for_each(|(word, record)| *word = record.skip(place.word).address()),
+                Field::Bytes => {
+                    targets.zip(&mut column.lens).zip(offsets).for_each(|(((word, record), len), &offset)| {
+                        (*word, *len) = (record.skip(offset).address(), place.unsigned(record) as u32);
+                    })
+                }
+            }
         }
         column.clear_nulls();
-        let Some(null) = self.null else { return };
-        // SAFETY: the flag is in the fixed part.
-        if records.clone().fold(0, |any, record| any | unsafe { record.word(null.word) }) >> null.shift & 1 == 1 {
+        if let Some(null) = self.null.filter(|null| flags >> null.shift & 1 == 1) {
             for (row, record) in records.enumerate() {
                 // SAFETY: as above.
                 let is_null = unsafe { null.unsigned(record) } == 1;
