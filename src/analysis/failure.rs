@@ -193,6 +193,11 @@ pub fn constant(expr: Pg<Node>) -> Option<Pg<Const>> {
     }
 }
 
+/// The value of a LIMIT, if that is a constant.
+pub fn constant_count(count: Option<Pg<Node>>) -> Option<i64> {
+    Some(constant(count?)?.constvalue().value() as i64)
+}
+
 fn is_total(function: Oid, call: Pg<Node>) -> bool {
     use pg_sys::{
         F_AVG_INT2, F_AVG_INT4, F_AVG_INT8, F_AVG_NUMERIC, F_INT4_INT2, F_INT8_INT2, F_INT8_INT4, F_NUMERIC_INT2,

@@ -159,14 +159,14 @@ impl<'a> Sites<'a> {
                 if child.get().is_none() {
                     continue;
                 }
-                let own = plan
-                    .cast::<NestLoop>()
-                    .filter(|_| position == 1)
-                    .into_iter()
-                    .flat_map(|join| join.nestParams().iter());
-                let step = plan.cast::<RecursiveUnion>().filter(|_| position == 1).map(|union| union.wtParam());
-                let loop_params = loop_params.iter().copied().chain(own.map(|param| param.paramno())).chain(step);
-                this.add(child, Some(index), loop_params.collect(), below(plan, position == 1, demand));
+                let mut loop_params = loop_params.clone();
+                if position == 1 {
+                    if let Some(join) = plan.cast::<NestLoop>() {
+                        loop_params.extend(join.nestParams().iter().map(|param| param.paramno()));
+                    }
+                    loop_params.extend(plan.cast::<RecursiveUnion>().map(|union| union.wtParam()));
+                }
+                this.add(child, Some(index), loop_params, below(plan, position == 1, demand));
             }
             index += 1;
         }
@@ -258,6 +258,9 @@ impl<'a> Sites<'a> {
 
     /// The parameters of the `ARRAY(subquery)`s that run only once, with their plans.
     pub fn fixed_arrays(&self) -> Vec<(i32, Pg<'a, Plan>)> {
+        if self.statement.subplans().is_empty() {
+            return Vec::new();
+        }
         let init_plans = self.nodes.iter().flat_map(|site| site.plan.initPlan().iter());
         let arrays = init_plans.filter(|subplan| subplan.subLinkType() == SubLinkType::ARRAY_SUBLINK);
         let plans = arrays.filter_map(|subplan| {

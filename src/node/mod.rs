@@ -33,7 +33,7 @@ pub trait Operator: Sync {
     fn node_names(&self) -> &'static [&'static CStr];
 
     /// Adds to `offers` the paths by which it could produce the site's relation. Each has a cost and a spec.
-    fn offer_paths<'a>(&self, _site: PathSite<'a>, _offers: &mut Offers<'a>) {}
+    fn offer_paths<'a>(&self, _site: &PathSite<'a>, _offers: &mut Offers<'a>) {}
 
     /// One of its paths has become a plan node, which has no scan tuple yet.
     fn complete_plan(&self, _plan: NewPlan) {}

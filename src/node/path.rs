@@ -226,10 +226,13 @@ impl<'a> Offers<'a> {
 /// # Safety
 /// The caller must hold no handle to a path of the site's relation, since those that lose are freed.
 pub unsafe fn add_paths(site: PathSite) {
+    let mut offers = Offers::default();
     for operator in registry::operators() {
-        let mut offers = Offers::default();
-        operator.offer_paths(site, &mut offers);
-        for (path, is_partial) in offers.0 {
+        operator.offer_paths(&site, &mut offers);
+        if offers.0.is_empty() {
+            continue;
+        }
+        for (path, is_partial) in offers.0.drain(..) {
             assert!(path.parent() == site.relation());
             // SAFETY: the operator has returned, and the caller vouches for the rest.
             unsafe {

@@ -29,9 +29,9 @@ impl Operator for Aggregate {
         &[AGGREGATE, DISTINCT]
     }
 
-    fn offer_paths<'a>(&self, site: PathSite<'a>, offers: &mut Offers<'a>) {
+    fn offer_paths<'a>(&self, site: &PathSite<'a>, offers: &mut Offers<'a>) {
         // A partition's share of a partitionwise aggregate is another kind of relation.
-        if let PathSite::Upper { root, stage, input: Some(input), relation } = site
+        if let PathSite::Upper { root, stage, input: Some(input), relation } = *site
             && relation.reloptkind() == RelOptKind::RELOPT_UPPER_REL
         {
             match stage {

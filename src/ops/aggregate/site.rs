@@ -7,13 +7,13 @@ use std::ffi::CStr;
 
 use pgrx::pg_sys::JoinType::{JOIN_ANTI, JOIN_SEMI};
 use pgrx::pg_sys::{
-    AggPath, AggSplit, CustomPath, Node, NodeTag, Path, PathTarget, PlannerInfo, ProjectionPath, Query, RelOptInfo,
+    AggPath, AggSplit, CustomPath, Node, NodeTag, Path, PathTarget, PlannerInfo, ProjectionPath, RelOptInfo,
     RelOptKind, SortGroupClause,
 };
 
 use crate::analysis::effects::has_side_effects;
 use crate::analysis::estimates::distinct_values;
-use crate::analysis::failure::constant;
+use crate::analysis::failure::constant_count;
 use crate::analysis::hazards::{self, Hazards, hides_field_names, row_bound_may_change};
 use crate::analysis::{Reason, journal, require, require_on, traps, tree};
 use crate::grouping::{Candidate, Key, Spec, is_worth_a_node};
@@ -153,7 +153,8 @@ impl<'a> Site<'a> {
         };
         let tables = self.input.relids().members().into_iter().filter_map(|index| self.root.base_relation(index));
         let size = |table: Pg<RelOptInfo>| match table.subroot() {
-            Some(level) => constant_limit(level.parse()).unwrap_or(f64::INFINITY),
+            // `FETCH FIRST ... WITH TIES` can give more rows, but seldom many.
+            Some(level) => constant_count(level.parse().limitCount()).map_or(f64::INFINITY, |count| count as f64),
             None if table.pages() > 0 => table.tuples(),
             None => f64::INFINITY,
         };
@@ -247,9 +248,4 @@ impl<'a> Site<'a> {
             && node_name(path).is_none()
             && is_lone_table()
     }
-}
-
-/// `FETCH FIRST ... WITH TIES` can give more rows, but seldom many.
-fn constant_limit(query: Pg<Query>) -> Option<f64> {
-    Some(constant(query.limitCount()?)?.constvalue().value() as i64 as f64)
 }

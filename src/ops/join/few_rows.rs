@@ -13,7 +13,7 @@ use winnow_engine::join::{Kind, NullRule};
 
 use super::loops::is_costly;
 use super::{JoinSpec, mark, not_in};
-use crate::analysis::failure::{can_fail, can_fail_outside, constant};
+use crate::analysis::failure::{can_fail, can_fail_outside, constant_count};
 use crate::analysis::journal::{self, Joined};
 use crate::analysis::plans::{
     Conduct, below_material, conduct_of, conduct_of_expr, exec_param, has_rechecks, params_in, reads_record,
@@ -143,8 +143,8 @@ fn consider<'a>(sites: &Sites<'a>, calls: &[Call<'a>]) -> Option<Result<Test<'a>
 /// another order, so nothing in the scan may then be able to fail.
 fn is_read_to_end<'a>(sites: &Sites<'a>, site: &Site<'a>, call: Call<'a>, rows: f64) -> bool {
     let takes_all = |parent: &Site| {
-        let count = parent.plan.cast::<Limit>().and_then(|limit| constant(limit.limitCount()?));
-        parent.demand.stop == Stop::Never && count.is_some_and(|count| count.constvalue().value() as i64 as f64 >= rows)
+        let count = parent.plan.cast::<Limit>().and_then(|limit| constant_count(limit.limitCount()));
+        parent.demand.stop == Stop::Never && count.is_some_and(|count| count as f64 >= rows)
     };
     site.demand.stop == Stop::Never
         || (site.parent.is_some_and(|parent| takes_all(&sites.nodes[parent]))

@@ -84,10 +84,11 @@ fn of_subquery<'a>(sites: &Sites<'a>, calls: &[Call<'a>]) -> Option<Filter<'a>> 
 
 fn of_array<'a>(sites: &Sites<'a>, site: &Site<'a>, fixed: &[(i32, Pg<'a, Plan>)]) -> Option<Filter<'a>> {
     let is_large = site.plan.total_cost() >= MIN_OUTER_ROWS * globals::cpu_tuple_cost() || settings::is_forced();
+    (is_large && is_scanned_once(site)).then_some(())?;
     let is_harmless = |param| {
         fixed.iter().any(|&(known, plan)| known == param && conduct_of(sites.statement, plan) == Conduct::Infallible)
     };
-    site.plan.qual().iter().enumerate().filter(|_| is_large && is_scanned_once(site)).find_map(|(position, qual)| {
+    site.plan.qual().iter().enumerate().find_map(|(position, qual)| {
         let test = qual.cast::<ScalarArrayOpExpr>().filter(|test| test.useOr())?;
         let [value, array] = test.args().exactly().filter(|&[_, array]| array.is::<Param>())?;
         let element = sys::get_element_type(array.result_type());

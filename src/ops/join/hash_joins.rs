@@ -76,7 +76,7 @@ pub fn replace<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>) 
         let is_harmless = || conduct_of_expr(sites.statement, qual, &[]) == Conduct::Infallible;
         match key_of(qual, &[]).filter(|it| it.key.matches_null && !join.inner_unique() && keys.len() < MAX_KEYS) {
             Some(exprs @ KeyExprs { key, .. }) if is_harmless() => {
-                keys.push(KeySpec { equality: key.equality, nulls: key.nulls(), build_is_left: key.stored_is_left });
+                keys.push(super::spec_of_key(key));
                 null_safe.push(exprs);
             }
             _ => residual.push(qual),

@@ -25,7 +25,7 @@ use crate::analysis::plans::{
 };
 use crate::analysis::sites::{Site, Sites, Stop};
 use crate::analysis::{order, traps, tree};
-use crate::build_probe::{KeySpec, Spec, Switching};
+use crate::build_probe::{Spec, Switching};
 use crate::expr::datum::Type;
 use crate::in_place::edit::{Editor, KeyExprs};
 use crate::in_place::loops::{WholeTable, key_of};
@@ -208,11 +208,7 @@ pub fn adapt<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>) ->
             && (scan.size().pages >= MIN_SHARED_PAGES || settings::is_forced());
         WholeTable { scan, filter, is_shared }
     });
-    let specs = keys.iter().map(|key| KeySpec {
-        equality: key.key.equality,
-        nulls: key.key.nulls(),
-        build_is_left: key.key.stored_is_left,
-    });
+    let specs = keys.iter().map(|key| super::spec_of_key(key.key));
     let after_rows = settings::SWITCH_AFTER.get().or(settings::is_forced().then_some(1));
     let spec = Spec {
         partial: vec![table.as_ref().is_some_and(|table| table.is_shared); 2],

@@ -27,7 +27,8 @@ use winnow_engine::join::NullRule;
 
 use crate::analysis::Reason;
 use crate::analysis::sites::Sites;
-use crate::build_probe::{Adaptive, BuildProbe, Exprs, Spec, scan_tuple};
+use crate::build_probe::{Adaptive, BuildProbe, Exprs, KeySpec, Spec, scan_tuple};
+use crate::in_place;
 use crate::in_place::edit::Editor;
 use crate::node::explain::{Comparison, Printer};
 use crate::node::path::Offers;
@@ -76,8 +77,8 @@ impl Operator for Join {
         ]
     }
 
-    fn offer_paths<'a>(&self, site: PathSite<'a>, offers: &mut Offers<'a>) {
-        if let PathSite::Join(call) = site {
+    fn offer_paths<'a>(&self, site: &PathSite<'a>, offers: &mut Offers<'a>) {
+        if let PathSite::Join(call) = *site {
             site::offer_paths(call, offers);
         }
     }
@@ -134,4 +135,9 @@ impl Operator for Join {
             printer.number(c"Hashed Input", None, spec.build_child as u64 + 1);
         }
     }
+}
+
+/// The side that a loop would read again is the build side.
+fn spec_of_key(key: in_place::Key) -> KeySpec {
+    KeySpec { equality: key.equality, nulls: key.nulls(), build_is_left: key.stored_is_left }
 }

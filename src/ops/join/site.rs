@@ -61,7 +61,8 @@ impl<'a> Site<'a> {
     fn new(call: JoinCall<'a>) -> Option<Self> {
         let JoinCall { root, joined, mut sides, join_type: called_as, extra } = call;
         let special = extra.sjinfo();
-        let marker = extra.restrictlist().iter().filter(|condition| !condition.is_pushed_down()).find_map(marker_of);
+        let mut conditions = extra.restrictlist().iter().filter(|condition| !condition.is_pushed_down());
+        let marker = marker::is_planning_rewrite().then(|| conditions.find_map(marker_of)).flatten();
         let join_type = match (special.jointype(), called_as) {
             (PgJoin::JOIN_LEFT, _) if matches!(marker, Some((_, Origin { rewrite: Rewrite::MarkJoin, .. }))) => {
                 JoinType::Mark

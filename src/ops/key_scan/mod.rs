@@ -17,7 +17,7 @@ use std::ffi::CStr;
 
 use pgrx::pg_sys::{CustomScan, Limit, NodeTag, Plan, SubPlan};
 
-use crate::analysis::failure::{can_fail_outside, constant};
+use crate::analysis::failure::{can_fail_outside, constant_count};
 use crate::analysis::journal::{self, Joined, Rule};
 use crate::analysis::plans::{Conduct, conduct_of, reads_record};
 use crate::analysis::sites::{Site, Sites, Stop};
@@ -177,8 +177,8 @@ fn route<'a>(
 /// How many of the scan's rows stock reads, if there are so many.
 fn rows_surely_read<'a>(sites: &Sites<'a>, site: &Site<'a>) -> u64 {
     let parent = site.parent.map(|parent| &sites.nodes[parent]).filter(|parent| parent.demand.stop == Stop::Never);
-    let limit = parent.and_then(|parent| constant(parent.plan.cast::<Limit>()?.limitCount()?));
-    if site.demand.stop == Stop::Never { u64::MAX } else { limit.map_or(1, |count| count.constvalue().value() as u64) }
+    let limit = parent.and_then(|parent| constant_count(parent.plan.cast::<Limit>()?.limitCount()));
+    if site.demand.stop == Stop::Never { u64::MAX } else { limit.map_or(1, |count| count as u64) }
 }
 
 /// The site that the node goes above. That is the scan's own, or a Gather that is there for the scan, with a Limit above it.

@@ -44,8 +44,8 @@ impl Operator for SetOp {
         &[INTERSECT, EXCEPT, UNION]
     }
 
-    fn offer_paths<'a>(&self, site: PathSite<'a>, offers: &mut Offers<'a>) {
-        if let PathSite::Upper { root, stage: UpperRelationKind::UPPERREL_SETOP, relation, .. } = site {
+    fn offer_paths<'a>(&self, site: &PathSite<'a>, offers: &mut Offers<'a>) {
+        if let PathSite::Upper { root, stage: UpperRelationKind::UPPERREL_SETOP, relation, .. } = *site {
             paths::offer_paths(root, relation, offers);
         }
     }
