@@ -21,6 +21,26 @@ fn nulls_follow_three_valued_logic_in_both_directions() {
 }
 
 #[test]
+fn a_null_safe_key_tells_null_from_zero_beside_a_null_aware_one() {
+    let server = server("");
+    let mut session = server.connect();
+    for (kind, zero) in [("int", "0"), ("text", ""), ("uuid", "00000000-0000-0000-0000-000000000000"), ("numeric", "0")]
+    {
+        session.run(&format!(
+            "DROP TABLE IF EXISTS t, s; CREATE TABLE t (x int, k {kind}); CREATE TABLE s (LIKE t); SET winnow.mode = force;
+             INSERT INTO t VALUES (NULL, NULL), (NULL, '{zero}'), (1, NULL), (2, '{zero}')"
+        ));
+        let query =
+            "SELECT x, k IS NULL FROM t WHERE x NOT IN (SELECT x FROM s WHERE s.k IS NOT DISTINCT FROM t.k) ORDER BY 1";
+        for (key, expected) in [("NULL".into(), ["2|f", "NULL|f"]), (format!("'{zero}'"), ["1|t", "NULL|t"])] {
+            session.run(&format!("TRUNCATE s; INSERT INTO s VALUES (NULL, {key}), (3, {key})"));
+            assert_eq!(session.rows(query), expected, "{kind}, {key}");
+            assert_eq!(session.explain("force", "COSTS", query).count("WinnowNotIn", "Hashed Input"), 2);
+        }
+    }
+}
+
+#[test]
 fn every_spelling_gets_the_node() {
     let (_server, mut session) = with_tables();
     session.run("CREATE VIEW unmatched AS SELECT * FROM a WHERE k NOT IN (SELECT k FROM b)");

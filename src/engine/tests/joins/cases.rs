@@ -42,7 +42,7 @@ pub fn random_case(dice: &mut Dice, kind: Kind, null_aware: bool) -> Case {
             let nulls = match () {
                 () if is_set => NullRule::MatchesNull,
                 () if null_aware && (index == 0 || dice.below(4) > 0) => NullRule::MatchesAnything,
-                () => NullRule::MatchesNothing,
+                () => dice.pick(&[NullRule::MatchesNothing, NullRule::MatchesNothing, NullRule::MatchesNull]),
             };
             Key { field: dice.pick(&FIELDS), nulls }
         })

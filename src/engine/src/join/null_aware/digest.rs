@@ -2,9 +2,13 @@
 
 use crate::join::kind::Side;
 use crate::join::plan::Plan;
+use crate::join::spec::NullRule;
 use crate::rows::{Batch, Field, value_bytes};
 
 /// An integer is its own digest. Equal digests of other values prove nothing.
+///
+/// A NULL has the digest of a zero or an empty string. So if any key's NULLs match only each other, a row has one more
+/// word, with the mask of those that it has.
 #[derive(Default)]
 pub struct Digests {
     width: usize,
@@ -16,7 +20,7 @@ impl Digests {
     /// # Safety
     /// The batch must be a valid batch of this side, keys included.
     pub unsafe fn compute(&mut self, plan: &Plan, side: Side, batch: &Batch) {
-        self.width = plan.spec.keys.len();
+        self.width = width(plan);
         self.words.resize(batch.len * self.width, 0);
         for (index, (key, &column)) in plan.spec.keys.iter().zip(&plan.spec.sides[side as usize].keys).enumerate() {
             let column = &batch.columns[column];
@@ -30,6 +34,11 @@ impl Digests {
                 }
             }
         }
+        if self.width > plan.spec.keys.len() {
+            for (row, digests) in self.words.chunks_exact_mut(self.width).enumerate() {
+                digests[self.width - 1] = null_safe_nulls(plan, side, batch, row);
+            }
+        }
         plan.null_masks(side, batch, &mut self.masks);
         self.masks.resize(batch.len, 0);
     }
@@ -40,14 +49,33 @@ impl Digests {
     }
 }
 
+/// The words in a row's digests.
+pub fn width(plan: &Plan) -> usize {
+    plan.spec.keys.len() + usize::from(plan.spec.keys.iter().any(|key| key.nulls == NullRule::MatchesNull))
+}
+
+/// The mask of the row's NULL keys that match only a NULL.
+pub fn null_safe_nulls(plan: &Plan, side: Side, batch: &Batch, row: usize) -> u64 {
+    let keys = plan.spec.keys.iter().zip(&plan.spec.sides[side as usize].keys);
+    keys.rev().fold(0, |mask, (key, &column)| {
+        mask << 1 | u64::from(key.nulls == NullRule::MatchesNull && batch.columns[column].nulls[row])
+    })
+}
+
+/// The word after the keys may have the index 64.
+#[inline]
+fn is_in(mask: u64, index: usize) -> bool {
+    mask.unbounded_shr(index as u32) & 1 == 1
+}
+
 /// The hash of the columns outside the mask `skipped`.
 #[inline]
 pub fn hash_without(plan: &Plan, digests: &[u64], skipped: u64) -> u64 {
-    let kept = digests.iter().enumerate().filter(|(index, _)| skipped >> index & 1 == 0);
+    let kept = digests.iter().enumerate().filter(|&(index, _)| !is_in(skipped, index));
     kept.fold(0, |hash: u64, (_, &digest)| plan.hasher.word(hash.rotate_left(29) ^ digest))
 }
 
 #[inline]
 pub fn equal_without(a: &[u64], b: &[u64], skipped: u64) -> bool {
-    a.iter().zip(b).enumerate().all(|(index, (a, b))| a == b || skipped >> index & 1 == 1)
+    a.iter().zip(b).enumerate().all(|(index, (a, b))| a == b || is_in(skipped, index))
 }

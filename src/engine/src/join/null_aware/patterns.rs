@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use super::digest::{Digests, equal_without, hash_without};
+use super::digest::{Digests, equal_without, hash_without, null_safe_nulls, width};
 use crate::hash::ChainedIndex;
 use crate::join::env::Env;
 use crate::join::kind::Side;
@@ -72,6 +72,8 @@ impl Rows {
     unsafe fn compare(&mut self, env: &mut Env, member: u32, batch: &Batch, row: u32, skipped: u64) -> bool {
         let plan = env.plan;
         let layout = &plan.layouts(Side::Build).partial_null;
+        // The digests have shown that the member has these NULLs too.
+        let skipped = skipped | null_safe_nulls(plan, Side::Probe, batch, row as usize);
         let stored = Row::within(&self.packed[self.starts[member as usize]..]);
         // SAFETY: `fill` copied a whole row of this layout there, and the caller vouches for the batch.
         let mut matches =
@@ -103,7 +105,7 @@ impl Patterns {
         let spec = &env.plan.spec;
         let needs_packed =
             env.plan.needs_confirmation() || spec.keys.iter().any(|key| !matches!(key.field, Field::Word(_)));
-        let rows = Rows { width: spec.keys.len(), needs_packed, ..Rows::default() };
+        let rows = Rows { width: width(env.plan), needs_packed, ..Rows::default() };
         Self {
             rows,
             groups: BTreeMap::new(),
@@ -120,7 +122,7 @@ impl Patterns {
 
     /// About how many times it would have to be filled to take all these rows.
     pub fn parts_for(plan: &Plan, rows: &Spool) -> u64 {
-        (rows.words + rows.rows * plan.spec.keys.len() as u64) / Self::limit(plan) as u64 + 1
+        (rows.words + rows.rows * width(plan) as u64) / Self::limit(plan) as u64 + 1
     }
 
     pub fn is_empty(&self) -> bool {
