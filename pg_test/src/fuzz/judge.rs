@@ -13,6 +13,7 @@ const UNSUPPORTED: &str = "0A000";
 const POLICY_VIOLATION: &str = "42501";
 const OUT_OF_MEMORY: &str = "53200";
 const TIMEOUT: &str = "57014";
+const DEADLOCK: &str = "40P01";
 /// PostgreSQL 18.6 fails so, with no library loaded, when it sorts some nested set operations that mix text and varchar.
 const STOCK_FAULT: &str = "could not find pathkey item to sort";
 /// Stock's answer does not depend on the settings, and with plenty of memory it comes sooner.
@@ -148,11 +149,11 @@ impl<'a> Judge<'a> {
         };
         if explains && !sql.starts_with("FETCH") {
             let explain = Statement { setup: setup.clone(), sql: format!("EXPLAIN VERBOSE {sql}"), ..statement };
-            // Citus can wait for its own lock here.
+            // Citus can wait for its own lock here, until the timeout or its deadlock detector ends that.
             let wait = if self.has_product { PRODUCT_PATIENCE } else { LAST_WAIT };
             if let error @ Answer::Error { .. } = self.answer(mode, wait, &settings, &explain)
                 && !(self.has_product
-                    && (error.code() == TIMEOUT
+                    && ([TIMEOUT, DEADLOCK].contains(&error.code())
                         || self.answer("off", wait, &settings, &explain).code() == error.code()))
             {
                 return failed(&settings, &explain.sql, &error);
