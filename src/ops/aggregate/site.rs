@@ -102,7 +102,8 @@ impl<'a> Site<'a> {
 
         // A sorted plan computes only the groups that are read.
         let is_prompt = |path: Pg<Path>| path.startup_cost() < PROMPT_START * path.total_cost();
-        let has_trap = outputs.into_iter().any(traps::is_in);
+        let is_input = |expr| self.columns().exprs().iter().any(|column| sys::equal(column, expr));
+        let has_trap = target.exprs().iter().chain(filter.iter()).any(|expr| traps::is_in(expr) && !is_input(expr));
         let avoids_trap =
             |path| (has_trap || (is_prompt(path) && hazards.has_trap)) && self.may_win_sorted(path, stock);
         require(!(hazards::groups_may_be_cut(root) && relation.pathlist().iter().any(avoids_trap)), Reason::CouldFail)?;
