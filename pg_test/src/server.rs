@@ -1,5 +1,7 @@
 //! A throwaway server. It listens only on a socket in its own temporary directory, unless it is one of several.
 
+#![expect(clippy::disallowed_types, reason = "this does not run in a server")]
+
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::fs;

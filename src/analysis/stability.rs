@@ -4,7 +4,7 @@
 //! SELECT set_config('app.tenant', t.name, true), (SELECT count(*) FROM notes WHERE tenant = current_setting('app.tenant') AND ...)
 //! ```
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 
 use pgrx::pg_sys::{self, CteScan, Oid, Plan, PlannedStmt};
 
@@ -30,7 +30,7 @@ pub fn changes_settings(statement: Pg<PlannedStmt>) -> bool {
 /// Whether the plan, or a subplan that it uses, calls a function that is not immutable.
 pub fn reads_settings<'a>(statement: Pg<'a, PlannedStmt>, top: Pg<'a, Plan>) -> bool {
     let is_mutable = |function| sys::func_volatile(function) as u8 != pg_sys::PROVOLATILE_IMMUTABLE;
-    let (mut pending, mut seen) = (vec![top], BTreeSet::new());
+    let (mut pending, mut seen) = (vec![top], HashSet::new());
     while let Some(top) = pending.pop() {
         for plan in tree::plans_under([top]) {
             let (exprs, reads_state) =

@@ -1,6 +1,6 @@
 //! Every difference between PostgreSQL 15, 16, 17 and 18.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{HashMap, HashSet};
 use std::ffi::{c_int, c_void};
 
 use pgrx::pg_sys::{self, Bitmapset, JoinType, Node, Path};
@@ -165,13 +165,13 @@ fn checks_of(statement: Pg<pg_sys::PlannedStmt>) -> impl Iterator<Item = (Pg<Che
     }
 }
 
-pub fn privilege_checks(statement: Pg<pg_sys::PlannedStmt>) -> BTreeSet<Check> {
+pub fn privilege_checks(statement: Pg<pg_sys::PlannedStmt>) -> HashSet<Check> {
     checks_of(statement).map(|(_, check)| check).collect()
 }
 
 /// Leaves the statement no more copies of each check for SELECT than the model has. An audit logs every one.
 pub fn drop_repeated_checks(statement: Pg<pg_sys::PlannedStmt>, model: Pg<pg_sys::PlannedStmt>) {
-    let mut left = BTreeMap::<Check, isize>::new();
+    let mut left = HashMap::<Check, isize>::new();
     checks_of(model).for_each(|(_, check)| *left.entry(check).or_default() += 1);
     let is_read = |(_, (_, rights, _)): &(_, Check)| *rights == pg_sys::ACL_SELECT as pg_sys::AclMode;
     let mut is_surplus = |check| left.get_mut(&check).is_some_and(|count| std::mem::replace(count, *count - 1) <= 0);

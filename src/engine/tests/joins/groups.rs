@@ -1,5 +1,7 @@
 //! Groupings against a sorted map.
 
+#![expect(clippy::disallowed_types, reason = "this does not run in a server")]
+
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicUsize;

@@ -4,7 +4,8 @@
 //! NULL. A group gets an index on such a set of columns once it has been
 //! scanned for it often enough to pay for one.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
+use std::hash::BuildHasherDefault;
 
 use super::digest::{Digests, equal_without, hash_without, null_safe_nulls, width};
 use crate::hash::ChainedIndex;
@@ -24,6 +25,8 @@ const SCANS_BEFORE_INDEX: u32 = 8;
 const MAP_ENTRY_WORDS: usize = 16;
 const COMPARISONS_PER_INTERRUPT_CHECK: usize = 1 << 16;
 
+type ByMask<T> = HashMap<u64, T, BuildHasherDefault<ahash::AHasher>>;
+
 /// How a group is searched on one set of columns.
 #[derive(Default)]
 struct Index {
@@ -36,7 +39,7 @@ struct Index {
 struct Group {
     members: Vec<u32>,
     /// By the mask of the columns left out.
-    indexes: BTreeMap<u64, Index>,
+    indexes: ByMask<Index>,
 }
 
 #[derive(Default)]
@@ -94,7 +97,7 @@ impl Rows {
 
 pub struct Patterns {
     rows: Rows,
-    groups: BTreeMap<u64, Group>,
+    groups: ByMask<Group>,
     for_rows: Reservation,
     for_indexes: Reservation,
     comparisons: usize,
@@ -108,7 +111,7 @@ impl Patterns {
         let rows = Rows { width: width(env.plan), needs_packed, ..Rows::default() };
         Self {
             rows,
-            groups: BTreeMap::new(),
+            groups: ByMask::default(),
             for_rows: Reservation::default(),
             for_indexes: Reservation::default(),
             comparisons: 0,
@@ -183,7 +186,8 @@ impl Patterns {
         if !is_uniform {
             chosen.sort_unstable_by_key(|&row| mask_of(row));
         }
-        let masks: Vec<u64> = self.groups.keys().copied().collect();
+        let mut masks: Vec<u64> = self.groups.keys().copied().collect();
+        masks.sort_unstable();
         for mask in masks {
             for run in chosen.chunk_by(|&a, &b| mask_of(a) == mask_of(b)) {
                 // SAFETY: the caller vouches for it.
