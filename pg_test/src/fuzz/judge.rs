@@ -62,8 +62,6 @@ pub struct Judge<'a> {
     session: Session,
     workers: Vec<Session>,
     size: Size,
-    /// Another product stores the tables.
-    has_product: bool,
     /// The executions of all our nodes and of lookups, as last read.
     runs: [u64; 2],
 }
@@ -75,8 +73,7 @@ impl<'a> Judge<'a> {
         while Instant::now() < deadline {
             let workers = cluster.workers.iter().map(|worker| worker.connect_to("postgres")).collect();
             if let (Ok(session), Ok(workers)) = (cluster.try_connect(), workers) {
-                let mut judge =
-                    Self { cluster, session, workers, size, has_product: cluster.product.is_some(), runs: [0; 2] };
+                let mut judge = Self { cluster, session, workers, size, runs: [0; 2] };
                 if judge.what_ran().is_ok() {
                     return judge;
                 }
@@ -89,9 +86,9 @@ impl<'a> Judge<'a> {
     pub fn judge(&mut self, choices: &mut Choices) -> Verdict {
         let modes = if self.size == Size::Large { &["auto"][..] } else { &["force", "force", "force", "auto"] };
         let (settings, mode) = (settings::generate(choices), *choices.pick(modes));
-        let starvation = choices.rarely(5).then(|| settings::starvation(choices)).filter(|_| !self.has_product);
+        let starvation = choices.rarely(5).then(|| settings::starvation(choices)).filter(|_| !self.has_product());
         let (patience, explains) = (*choices.pick(&PATIENCE), choices.rarely(4));
-        let patience = if self.has_product { PRODUCT_PATIENCE } else { patience };
+        let patience = if self.has_product() { PRODUCT_PATIENCE } else { patience };
         let mut statement = query::statement(choices);
         if !self.workers.is_empty() {
             // A parallel worker cannot read a table of Citus.
@@ -100,7 +97,7 @@ impl<'a> Judge<'a> {
         let Statement { setup, sql, is_planted, .. } = &statement;
 
         let stock = self.answer("off", patience, STOCK_SETTINGS, &statement);
-        if self.has_product && stock.code() != SUCCESS || !self.timescale_alarms().is_empty() {
+        if self.has_product() && stock.code() != SUCCESS || !self.timescale_alarms().is_empty() {
             return if self.what_ran().is_ok() { Verdict::Skipped } else { Verdict::StockCrashed };
         }
         // Where stock springs a trap, we need not.
@@ -121,7 +118,7 @@ impl<'a> Judge<'a> {
         let failed = |settings: &str, sql: &str, ours: &Answer| failed_in(mode, settings, sql, ours);
 
         // Beside another product, each statement runs in both modes.
-        let other = self.has_product.then_some(if mode == "auto" { "force" } else { "auto" });
+        let other = self.has_product().then_some(if mode == "auto" { "force" } else { "auto" });
         let mut ran = Ok((false, false));
         for mode in other.into_iter().chain([mode]) {
             let ours = self.our_answer(mode, patience, &settings, &statement);
@@ -150,9 +147,9 @@ impl<'a> Judge<'a> {
         if explains && !sql.starts_with("FETCH") {
             let explain = Statement { setup: setup.clone(), sql: format!("EXPLAIN VERBOSE {sql}"), ..statement };
             // Citus can wait for its own lock here, until the timeout or its deadlock detector ends that.
-            let wait = if self.has_product { PRODUCT_PATIENCE } else { LAST_WAIT };
+            let wait = if self.has_product() { PRODUCT_PATIENCE } else { LAST_WAIT };
             if let error @ Answer::Error { .. } = self.answer(mode, wait, &settings, &explain)
-                && !(self.has_product
+                && !(self.has_product()
                     && ([TIMEOUT, DEADLOCK].contains(&error.code())
                         || self.answer("off", wait, &settings, &explain).code() == error.code()))
             {
@@ -183,13 +180,18 @@ impl<'a> Judge<'a> {
         })
     }
 
+    /// Whether another product stores the tables.
+    fn has_product(&self) -> bool {
+        self.cluster.product.is_some()
+    }
+
     /// Whether stock has no way to run the statement, or another product gives our answer under other settings.
     fn is_refused(&mut self, stock: &Answer, ours: &Answer, settings: &str, statement: &Statement) -> bool {
         let is_alike = |other: Answer| other == *ours || (ours.code() != SUCCESS && other.code() == ours.code());
         match ours == stock {
             true => stock.code() == UNSUPPORTED,
             false => {
-                self.has_product
+                self.has_product()
                     && ours.code() != TIMEOUT
                     && ((0..RACE_TRIES).any(|_| is_alike(self.answer("off", LAST_WAIT, settings, statement)))
                         || self.cluster.product == Some(Product::Timescale)
