@@ -46,6 +46,12 @@ pub const CASES: &[Case] = &[
         "Distinct|Aggregate",
         "SELECT count(DISTINCT v) FROM plain WHERE device IN (SELECT generate_series(1, 9)) OR v = (SELECT 7)",
     ),
+    case(
+        "DISTINCT beside a subquery, with free workers",
+        "",
+        "SET LOCAL parallel_setup_cost = 0; SET LOCAL parallel_tuple_cost = 0; SET LOCAL min_parallel_table_scan_size = 0;
+         SELECT count(*) FROM (SELECT DISTINCT at, 0 FROM plain WHERE v = 1 OR device IN (SELECT generate_series(1, 9))) s",
+    ),
     case("EXCEPT", "Except", "SELECT count(*), sum(k) FROM (SELECT k FROM packed EXCEPT SELECT k FROM b) s"),
     case("Join", "HashJoin", "SELECT count(*), sum(v + b.device) FROM packed JOIN b USING (k)"),
     case(
