@@ -76,6 +76,13 @@ callbacks! {
         // Extensions such as pg_qualstats follow only these two.
         set!(**node, lefttree: children.next().raw(), righttree: children.next().raw());
         set!(node, custom_ps: List::from_iter(children).raw());
+        // TimescaleDB's ChunkAppend starts with changed parameters. The executor refuses that in an uncorrelated InitPlan
+        // of another ChunkAppend. Stock's plan may have hung the InitPlan on a Sort, where ours has none.
+        for subplan in estate.es_subplanstates().entries().flatten() {
+            if subplan.awaits_rescan() && subplan.plan().extParam().is_empty() {
+                set!(subplan, chgParam: null_mut());
+            }
+        }
         (*own).state = Box::into_raw(Box::new(State::new(node, expects_rescans))).cast();
         (*own).on_delete = pg_sys::MemoryContextCallback { func: Some(drop_state), arg: (*own).state, next: null_mut() };
         sys::MemoryContextRegisterResetCallback(estate.es_query_cxt(), &raw mut (*own).on_delete);

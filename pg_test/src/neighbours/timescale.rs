@@ -52,6 +52,12 @@ pub const CASES: &[Case] = &[
         "SET LOCAL parallel_setup_cost = 0; SET LOCAL parallel_tuple_cost = 0; SET LOCAL min_parallel_table_scan_size = 0;
          SELECT count(*) FROM (SELECT DISTINCT at, 0 FROM plain WHERE v = 1 OR device IN (SELECT generate_series(1, 9))) s",
     ),
+    case(
+        "INTERSECT beside nested subqueries",
+        "",
+        "SELECT v FROM plain WHERE k = ANY (ARRAY(SELECT k FROM plain WHERE v = ANY (ARRAY(SELECT 7))))
+         INTERSECT SELECT generate_series(1, 9)",
+    ),
     case("EXCEPT", "Except", "SELECT count(*), sum(k) FROM (SELECT k FROM packed EXCEPT SELECT k FROM b) s"),
     case("Join", "HashJoin", "SELECT count(*), sum(v + b.device) FROM packed JOIN b USING (k)"),
     case(
