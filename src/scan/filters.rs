@@ -2,7 +2,7 @@
 
 use pgrx::pg_sys::TupleDescData;
 use smallvec::SmallVec;
-use winnow_engine::rows::Column;
+use winnow_engine::rows::{Column, count_flagged};
 
 use super::deform::{Deformer, Tuple};
 use super::lookahead::Lookahead;
@@ -88,6 +88,6 @@ impl EarlyColumns {
         }
         let shift = u32::from(self.tested > MEMORY_ROWS);
         self.tested = (self.tested >> shift) + tuples.len();
-        self.passed = (self.passed >> shift) + needed.iter().filter(|&&needed| needed).count();
+        self.passed = (self.passed >> shift) + count_flagged(needed);
     }
 }

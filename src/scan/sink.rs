@@ -46,6 +46,8 @@ pub struct Sink<'a> {
 const MIN_BORROWED_SHARE: usize = 4;
 /// A batch ends once this many times its size have been rejected, so that the reader can see whether it is finished.
 const MAX_REJECTED_BATCHES: usize = 16;
+/// The size of a pointer to a TOAST table. A compressed value that is shorter holds under 600 bytes.
+const MIN_GROWING_BYTES: u32 = 18;
 
 impl<'a> Sink<'a> {
     /// For an empty batch of at most so many rows and about so many bytes.
@@ -139,11 +141,14 @@ impl<'a> Sink<'a> {
         let start = self.batch.len;
         for column in wanted.iter().filter(|column| !column.kind.by_value) {
             let values = &self.batch.columns[column.target];
-            let mut bytes: usize = values.lens[start..start + count].iter().map(|&len| len as usize).sum();
+            let lens = &values.lens[start..start + count];
+            let mut bytes: usize = lens.iter().map(|&len| len as usize).sum();
             // SAFETY: the caller vouches for the values, and a NULL has no address.
             let may_grow = |&word: &u64| word != 0 && unsafe { is_toasted(word as *const varlena) };
-            let will_grow =
-                column.is_key && column.kind.len == -1 && values.words[start..start + count].iter().any(may_grow);
+            let will_grow = column.is_key
+                && column.kind.len == -1
+                && lens.iter().fold(false, |any, &len| any | (len >= MIN_GROWING_BYTES))
+                && values.words[start..start + count].iter().any(may_grow);
             if bytes < self.bytes_left && !will_grow {
                 self.bytes_left -= bytes;
                 continue;

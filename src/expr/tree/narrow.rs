@@ -3,6 +3,8 @@
 //! Their register has only the digits, and a step on those is one on integers. Where that does not hold for some row,
 //! the step gives up, and runs on its operands' wide form.
 
+use std::hint::select_unpredictable;
+
 use winnow_engine::rows::{Decimal, POWERS_OF_TEN};
 
 use super::kernels::accepts;
@@ -118,8 +120,11 @@ unsafe fn decode(from: View, live: &[bool], words: &mut [u64], flags: &mut [u8])
     // SAFETY: the caller vouches for it.
     unsafe {
         let reader = numeric::Narrow::like(first)?;
-        let values = words.iter_mut().zip(from.words.iter().zip(&*flags));
-        values.for_each(|(to, (&value, &flags))| *to = if flags == 0 { value } else { first });
+        words.copy_from_slice(&from.words[..words.len()]);
+        if flags.iter().fold(0, |any, &flags| any | flags) != 0 {
+            let values = words.iter_mut().zip(&*flags);
+            values.for_each(|(word, &flags)| *word = select_unpredictable(flags == 0, *word, first));
+        }
         // The shorter loop gives up at the first value that is too long for it.
         let mut rest = words.iter_mut();
         for word in &mut rest {

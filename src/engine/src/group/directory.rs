@@ -100,7 +100,14 @@ impl Directory {
         prefetch(self.0.as_ptr().wrapping_add(self.home(tag_of(hash))));
     }
 
-    /// The first place in the hash's own bucket that has its tag, or else zero, and the number of the slot at which the
+    /// The first place in the hash's own bucket that has its tag.
+    #[inline(always)]
+    pub fn first_with_tag(&self, hash: u64) -> Option<u32> {
+        let bucket = &self.0[self.home(tag_of(hash))];
+        bucket.places.get(bucket.slots_with(tag_of(hash)).trailing_zeros() as usize).copied()
+    }
+
+    /// The same or else zero, and the number of the slot at which the
     /// search of that bucket ends. It takes no branch.
     #[inline(always)]
     pub fn guess(&self, hash: u64) -> (u32, u32) {

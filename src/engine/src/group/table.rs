@@ -113,6 +113,7 @@ impl Table {
     ) {
         let (key, len) = (&stage.keyed.key, arrivals.batch.len);
         let (was_mostly_new, mut found) = (2 * self.created.len() > len, 0);
+        let is_settled = self.created.is_empty() && (1..=CACHED_GROUPS).contains(&self.groups);
         self.created.clear();
         self.missed.clear();
         self.ignored.resize(stage.initial.len(), 0);
@@ -132,7 +133,11 @@ impl Table {
                 for ((rows, keys), hashes) in rows.chunks(size).zip(keys.chunks(size)).zip(hashes.chunks(size)) {
                     let part = Arrivals { rows, keys, hashes, ..arrivals };
                     with_equality!(key, same => {
-                        self.find_known(stage, part, same);
+                        if is_settled {
+                            self.find_cached(stage, part, same);
+                        } else {
+                            self.find_known(stage, part, same);
+                        }
                         self.find_others(stage, part, may_add, same);
                     });
                     found += rows.len() - self.others.len();
@@ -207,6 +212,28 @@ impl Table {
         }
         if others.len() + count > hashes.len() {
             others.sort_unstable();
+        }
+    }
+
+    /// As `find_known`, in one pass. That is quicker if the groups are in the cache and few rows begin one.
+    ///
+    /// # Safety
+    /// As for `find_known`.
+    #[inline(never)]
+    unsafe fn find_cached(&mut self, stage: &StagePlan, arrivals: Arrivals, same: impl Fn(Row, Row) -> bool) {
+        let (Arrivals { rows, keys, hashes, .. }, state_words) = (arrivals, stage.initial.len());
+        let Self { directory, rows: groups, states, others, slots, .. } = self;
+        slots.resize(hashes.len(), 0);
+        others.clear();
+        let (directory, groups, states) = (&*directory, &*groups, &mut states[..]);
+        for (index, ((&hash, &key), &row)) in hashes.iter().zip(keys).zip(rows).enumerate() {
+            let group = directory.first_with_tag(hash).map(|place| groups.at(place));
+            if let Some(group) = group.filter(|group| same(group.skip(state_words), key)) {
+                states[row as usize] = group;
+            } else {
+                slots[index] = directory.guess(hash).1;
+                others.push(index as u32);
+            }
         }
     }
 

@@ -168,13 +168,22 @@ impl Bitmap {
         Self { range, start: Row::within(words) }
     }
 
-    /// Notes for each row whether its key is here, and keeps the rows whose keys are not.
-    pub fn probe(&self, keys: &[u64], rows: &mut Vec<u32>, matched: &mut [bool]) {
+    #[inline(always)]
+    fn has(self, key: u64) -> bool {
         // SAFETY: `complete` checked the length, and was promised that the words stay.
-        let words = unsafe { self.start.words(self.range.words()) };
+        let (words, bit) = (unsafe { self.start.words(self.range.words()) }, self.range.bit(key));
+        words.get((bit / 64) as usize).is_some_and(|word| word >> (bit % 64) & 1 == 1)
+    }
+
+    /// Notes for each key whether it is here.
+    pub fn probe_all(self, keys: &[u64], matched: &mut [bool]) {
+        matched.iter_mut().zip(keys).for_each(|(matched, &key)| *matched = self.has(key));
+    }
+
+    /// Notes for each row whether its key is here, and keeps the rows whose keys are not.
+    pub fn probe(self, keys: &[u64], rows: &mut Vec<u32>, matched: &mut [bool]) {
         select(rows, |row| {
-            let bit = self.range.bit(keys[row as usize]);
-            let found = words.get((bit / 64) as usize).is_some_and(|word| word >> (bit % 64) & 1 == 1);
+            let found = self.has(keys[row as usize]);
             matched[row as usize] = found;
             !found
         });

@@ -2,7 +2,7 @@
 
 use super::perfect::is_worth;
 use super::table::{Hit, Table};
-use crate::rows::{Layout, Row, select};
+use crate::rows::{Layout, Row};
 use crate::runtime::{Context, ReservedWords};
 
 const BUCKETS_AT_ONCE: usize = 256;
@@ -55,12 +55,14 @@ impl DirectIndex {
     /// The table must still be ready, and the layout be its own.
     pub unsafe fn look_up(&self, layout: &Layout, keys: &[u64], chosen: &[u32], hits: &mut Vec<Hit>) {
         let (rows, outside) = (&*self.rows, self.rows.len() as u64 - 1);
-        hits.clear();
-        hits.extend(chosen.iter().map(|&probe| {
-            let place = keys[probe as usize].wrapping_sub(self.least).min(outside);
-            Hit { probe, row: Row::at(rows[place as usize] as *mut u64) }
-        }));
-        select(hits, |hit| hit.row != Row::NONE);
+        hits.resize(chosen.len(), Hit { probe: 0, row: Row::NONE });
+        let (found, least, mut count) = (hits.as_mut_slice(), self.least, 0);
+        for &probe in chosen {
+            let address = rows[keys[probe as usize].wrapping_sub(least).min(outside) as usize];
+            found[count] = Hit { probe, row: Row::at(address as *mut u64) };
+            count += usize::from(address != 0);
+        }
+        hits.truncate(count);
         if rows.len() > CACHED_KEYS {
             // SAFETY: the hits are rows of the table.
             unsafe { layout.touch(hits.iter().map(|hit| hit.row)) };

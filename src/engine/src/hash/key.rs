@@ -3,7 +3,6 @@
 //! The bits of a hash: 56-63 choose the partition, 32-47 are the table's tag,
 //! and 0-31 choose the bucket.
 
-use ahash::RandomState;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::rows::{Layout, Record, Row};
@@ -49,10 +48,14 @@ macro_rules! with_equality {
                 let $same = |a: Row, b: Row| (a.word(0) ^ b.word(0)) | (a.word(1) ^ b.word(1)) == 0;
                 $body
             }
+            // The size of a record with strings is in its first word.
             KeyShape::Bytes => {
                 let $same = std::convert::identity(
                     #[inline(always)]
-                    |a: Row, b: Row| $crate::hash::same_words(a.words(key.size(a)), b.words(key.size(b))),
+                    |a: Row, b: Row| {
+                        (!key.variable || a.word(0) == b.word(0))
+                            && $crate::hash::same_words(a.words(key.size(b)), b.words(key.size(b)))
+                    },
                 );
                 $body
             }
@@ -61,41 +64,49 @@ macro_rules! with_equality {
 }
 pub(crate) use with_equality;
 
-/// The first and the last `N` words, if together they are all. Unlike a loop, reading those takes no branch on the length.
-#[inline(always)]
-fn ends<const N: usize>(words: &[u64]) -> Option<[&[u64; N]; 2]> {
-    Some([words.first_chunk()?, words.last_chunk()?]).filter(|_| words.len() <= 2 * N)
-}
-
-/// Inline, since keys are too short for `memcmp` to pay.
+/// Inline, since keys are too short for `memcmp` to pay. Two ends that may overlap take fewer branches than a loop.
 #[inline(always)]
 pub(crate) fn same_words(a: &[u64], b: &[u64]) -> bool {
-    if let (Some(ours), Some(theirs)) = (ends::<4>(a), ends::<4>(b)) {
-        let differ = |end: usize| (0..4).fold(0, |differ, word| differ | (ours[end][word] ^ theirs[end][word]));
-        return (differ(0) | differ(1) == 0) & (a.len() == b.len());
+    #[inline(always)]
+    fn same_ends<const N: usize>(a: &[u64], b: &[u64]) -> bool {
+        let differ = |at: usize| (at..at + N).fold(0, |differ, word| differ | (a[word] ^ b[word]));
+        differ(0) | differ(a.len() - N) == 0
     }
-    if let (Some(ours), Some(theirs)) = (ends::<2>(a), ends::<2>(b)) {
-        return (ours == theirs) & (a.len() == b.len());
-    }
-    a.len() == b.len() && a.iter().zip(b).fold(0, |differ, (a, b)| differ | (a ^ b)) == 0
+    a.len() == b.len()
+        && match a.len() {
+            4..=8 => same_ends::<4>(a, b),
+            2..=3 => same_ends::<2>(a, b),
+            _ => a.iter().zip(b).fold(0, |differ, (a, b)| differ | (a ^ b)) == 0,
+        }
 }
 
+/// Both halves of a product in one word. Every bit of either factor can change every bit of it.
+#[inline(always)]
+fn fold(a: u64, b: u64) -> u64 {
+    let product = u128::from(a) * u128::from(b);
+    product as u64 ^ (product >> 64) as u64
+}
+
+/// Two to the 64, divided by the golden ratio.
+const SPREAD: u64 = 0x9E37_79B9_7F4A_7C15;
+
+/// Keys of up to eight words take a product for each pair, and one more. ahash needs twice the instructions for that.
+#[derive(Clone, Copy)]
 pub(crate) struct Hasher {
-    words: RandomState,
+    salts: [u64; 8],
     seed: u64,
     mask: u64,
 }
 
 impl Hasher {
+    /// The same seed gives the same function in every process.
     pub fn new(seed: u64, mask: u64) -> Self {
-        let [a, b, c, d] = [0u8, 1, 2, 3].map(|index| xxh3_64_with_seed(&[index], seed));
-        // Only `with_seeds` gives the same function in every process.
-        Self { words: RandomState::with_seeds(a, b, c, d), seed, mask }
+        Self { salts: std::array::from_fn(|index| xxh3_64_with_seed(&[index as u8], seed)), seed, mask }
     }
 
     #[inline]
     pub fn word(&self, word: u64) -> u64 {
-        self.words.hash_one(word) & self.mask
+        self.salted([word, 0])
     }
 
     #[inline]
@@ -103,30 +114,32 @@ impl Hasher {
         xxh3_64_with_seed(bytes, self.seed) & self.mask
     }
 
-    #[inline]
-    fn two_words(&self, first: u64, second: u64) -> u64 {
-        self.words.hash_one(u128::from(first) << 64 | u128::from(second)) & self.mask
-    }
-
-    #[inline]
-    pub fn words(&self, words: &[u64]) -> u64 {
-        match *words {
-            [word] => self.word(word),
-            [first, second] => self.two_words(first, second),
-            _ => self.many_words(words),
-        }
+    #[inline(always)]
+    fn salted<const N: usize>(&self, words: [u64; N]) -> u64 {
+        let pair = |at: usize| fold(words[at] ^ self.salts[at], words[at + 1] ^ self.salts[at + 1]);
+        fold((0..N / 2).fold(0, |all, index| all ^ pair(2 * index)), SPREAD) & self.mask
     }
 
     #[inline(always)]
-    fn many_words(&self, words: &[u64]) -> u64 {
-        let pair = |words: &[u64], at: usize| u128::from(words[at]) << 64 | u128::from(words[at + 1]);
-        if let Some([first, last]) = ends::<2>(words) {
-            self.words.hash_one((pair(first, 0), pair(last, 0))) & self.mask
-        } else if let Some([first, last]) = ends::<4>(words) {
-            self.words.hash_one((pair(first, 0), pair(first, 2), pair(last, 0), pair(last, 2))) & self.mask
-        } else {
-            self.bytes(bytemuck::cast_slice(words))
+    pub fn words(&self, words: &[u64]) -> u64 {
+        match *words {
+            [a] => self.word(a),
+            [a, b] => self.salted([a, b]),
+            [a, b, c] => self.salted([a, b, c, 0]),
+            [a, b, c, d, ..] if words.len() <= 8 => {
+                let &[e, f, g, h] = words.last_chunk().expect("four words");
+                self.salted([a, b, c, d, e, f, g, h])
+            }
+            _ => self.bytes(bytemuck::cast_slice(words)),
         }
+    }
+
+    /// Replaces the contents of `hashes` with the hash of each word.
+    #[inline(never)]
+    pub fn lone_words(&self, words: &[u64], hashes: &mut Vec<u64>) {
+        let this = *self;
+        hashes.resize(words.len(), 0);
+        hashes.iter_mut().zip(words).for_each(|(hash, &word)| *hash = this.word(word));
     }
 
     /// Replaces the contents of `hashes` with the hash of each row's key.
@@ -134,15 +147,18 @@ impl Hasher {
     /// # Safety
     /// The rows must be live rows of the layout.
     pub unsafe fn keys(&self, layout: &Layout, rows: &[Row], hashes: &mut Vec<u64>) {
-        let (key, offset) = (&layout.key, layout.state);
-        let keys = rows.iter().map(|row| row.skip(offset));
-        hashes.clear();
+        let (this, key, offset) = (*self, &layout.key, layout.state);
+        hashes.resize(rows.len(), 0);
+        let keys = hashes.iter_mut().zip(rows.iter().map(|row| row.skip(offset)));
         // SAFETY: a key record follows the state words, and has the size that its shape says.
         unsafe {
             match KeyShape::of(key) {
-                KeyShape::OneWord => hashes.extend(keys.map(|row| self.word(row.word(0)))),
-                KeyShape::TwoWords => hashes.extend(keys.map(|row| self.two_words(row.word(0), row.word(1)))),
-                KeyShape::Bytes => hashes.extend(keys.map(|row| self.many_words(row.words(key.size(row))))),
+                KeyShape::OneWord => keys.for_each(|(hash, row)| *hash = this.word(row.word(0))),
+                KeyShape::TwoWords => keys.for_each(|(hash, row)| *hash = this.salted([row.word(0), row.word(1)])),
+                KeyShape::Bytes if key.variable => {
+                    keys.for_each(|(hash, row)| *hash = this.words(row.words(Record::stored_size(row))))
+                }
+                KeyShape::Bytes => keys.for_each(|(hash, row)| *hash = this.words(row.words(key.fixed))),
             }
         }
     }
@@ -152,4 +168,31 @@ impl Hasher {
 #[inline]
 pub(crate) fn reduce(hash: u64, count: usize) -> usize {
     ((u64::from(hash as u32) * count as u64) >> 32) as usize
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Hasher;
+
+    #[test]
+    fn regular_keys_spread_over_every_byte_of_the_hash() {
+        let patterns: [fn(u64) -> Vec<u64>; 8] = [
+            |i| vec![i],
+            |i| vec![i << 48],
+            |i| vec![i * 1009],
+            |i| vec![(i as f64).to_bits()],
+            |i| vec![i % 128, i / 128],
+            |i| vec![0, 0, i << 40],
+            |i| vec![i, i, i, i],
+            |i| vec![7, 0, 0, 0, i % 2, 0, i / 2],
+        ];
+        for (seed, (number, key)) in (0..8).flat_map(|seed| patterns.iter().enumerate().map(move |it| (seed, it))) {
+            let (hasher, mut counts) = (Hasher::new(seed, u64::MAX), [[0; 256]; 8]);
+            for hash in (0..1 << 14).map(|i| hasher.words(&key(i))) {
+                counts.iter_mut().zip(hash.to_le_bytes()).for_each(|(counts, byte)| counts[usize::from(byte)] += 1);
+            }
+            // The mean is 64, and the standard deviation 8.
+            assert!(counts.as_flattened().iter().all(|count| (24..=112).contains(count)), "{number}, seed {seed}");
+        }
+    }
 }

@@ -42,6 +42,13 @@ impl Bucket {
         self.tags[7] != 0
     }
 
+    /// It must not be full.
+    #[inline]
+    fn add(&mut self, tag: i16, address: Address) {
+        let slot = self.slots_with(0).trailing_zeros() as usize % SLOTS;
+        (self.tags[slot], self.words[slot], self.slabs[slot]) = (tag, address.0 as u32, (address.0 >> 32) as u16);
+    }
+
     /// The address in the first of the slots, or some slot's if there are none.
     #[inline]
     fn address(&self, slots: u32) -> Address {
@@ -103,11 +110,20 @@ pub struct Hit {
     pub row: Row,
 }
 
+/// Where the search for a chosen key starts.
+#[derive(Clone, Copy)]
+struct Home {
+    bucket: Row,
+    probe: u32,
+    tag: i16,
+}
+
 #[derive(Default)]
 pub struct Lookup {
     pub hits: Vec<Hit>,
     candidates: Vec<(u32, Address)>,
     unsure: Vec<u32>,
+    homes: Vec<Home>,
 }
 
 /// Where a table is. It owns neither the directory nor the rows.
@@ -124,8 +140,7 @@ pub struct Table {
 impl Table {
     #[inline]
     fn home(&self, hash: u64) -> (Region, usize) {
-        let region = self.regions[partition_of(hash, 0, self.regions.len())];
-        (region, reduce(hash, region.buckets))
+        home(&self.regions, hash)
     }
 
     /// The row with this key, or else the first bucket with a free slot.
@@ -168,25 +183,31 @@ impl Table {
         duplicates: &mut Vec<Hit>,
     ) {
         duplicates.clear();
+        let fetch = |hash: u64| {
+            let (region, index) = self.home(hash);
+            prefetch(region.pointer(index));
+            region.pointer(index)
+        };
+        let mut coming = [std::ptr::null_mut(); PREFETCH_DISTANCE];
+        coming.iter_mut().zip(hashes).for_each(|(coming, &hash)| *coming = fetch(hash));
         // SAFETY: both keys are those of live rows, and the bucket is in a region that only the caller uses.
         unsafe {
             with_equality!(&layout.key, same => {
                 for (index, (&row, &hash)) in rows.iter().zip(hashes).enumerate() {
+                    let mut bucket = coming[index % PREFETCH_DISTANCE];
                     if let Some(&ahead) = hashes.get(index + PREFETCH_DISTANCE) {
-                        let (region, bucket) = self.home(ahead);
-                        prefetch(region.pointer(bucket));
+                        coming[index % PREFETCH_DISTANCE] = fetch(ahead);
                     }
-                    match self.search(hash, |other| same(other.skip(layout.state), row.skip(layout.state))) {
-                        Ok(head) => duplicates.push(Hit { probe: index as u32, row: head }),
-                        Err(bucket) => {
-                            let bucket = &mut *bucket;
-                            let slot = bucket.slots_with(0).trailing_zeros() as usize % 8;
-                            let address = first.skip(row.words_since(rows[0]));
-                            bucket.tags[slot] = tag_of(hash);
-                            bucket.words[slot] = address.0 as u32;
-                            bucket.slabs[slot] = (address.0 >> 32) as u16;
+                    if (*bucket).slots_with(tag_of(hash)) != 0 || (*bucket).is_full() {
+                        match self.search(hash, |other| same(other.skip(layout.state), row.skip(layout.state))) {
+                            Ok(head) => {
+                                duplicates.push(Hit { probe: index as u32, row: head });
+                                continue;
+                            }
+                            Err(with_room) => bucket = with_room,
                         }
                     }
+                    (*bucket).add(tag_of(hash), first.skip(row.words_since(rows[0])));
                 }
             })
         }
@@ -245,33 +266,18 @@ impl Table {
         chosen: &[u32],
         out: &mut Lookup,
     ) {
-        let Lookup { hits, candidates, unsure } = out;
-        let fetch = |probe: u32| {
-            let hash = hashes[probe as usize];
-            let (region, index) = self.home(hash);
-            prefetch(region.pointer(index));
-            (region.pointer(index).cast_const(), tag_of(hash))
-        };
-        let mut coming = [(std::ptr::null(), 0); PREFETCH_DISTANCE];
-        coming.iter_mut().zip(chosen).for_each(|(coming, &probe)| *coming = fetch(probe));
-
+        let Lookup { hits, candidates, unsure, homes } = out;
+        grow(homes, chosen.len() + PREFETCH_DISTANCE, Home { bucket: Row::NONE, probe: 0, tag: 0 });
+        match self.regions[..] {
+            [region] => find_homes(homes, hashes, chosen, move |hash| (region, reduce(hash, region.buckets))),
+            ref regions => find_homes(homes, hashes, chosen, |hash| home(regions, hash)),
+        }
         grow(candidates, chosen.len(), (0, Address::NONE));
         grow(unsure, chosen.len(), 0);
-        let (mut found, mut doubts) = (0, 0);
-        let (candidates, unsure) = (candidates.as_mut_slice(), unsure.as_mut_slice());
-        for (index, &probe) in chosen.iter().enumerate() {
-            let (bucket, tag) = coming[index % PREFETCH_DISTANCE];
-            if let Some(&ahead) = chosen.get(index + PREFETCH_DISTANCE) {
-                coming[index % PREFETCH_DISTANCE] = fetch(ahead);
-            }
-            // SAFETY: `home` gave the bucket, and nobody writes to the directory now.
-            let bucket = unsafe { &*bucket };
-            let slots = bucket.slots_with(tag);
-            candidates[found] = (probe, bucket.address(slots));
-            found += usize::from(slots != 0);
-            unsure[doubts] = probe;
-            doubts += usize::from((slots == 0) & bucket.is_full());
-        }
+        let unsure = unsure.as_mut_slice();
+        // SAFETY: the homes are this table's, and nobody writes to the directory now.
+        let (found, mut doubts) =
+            unsafe { visit_homes(&homes[..chosen.len() + PREFETCH_DISTANCE], candidates, unsure) };
         unsure[..doubts].iter().for_each(|&probe| {
             let (region, index) = self.home(hashes[probe as usize]);
             prefetch(region.pointer(index + 1));
@@ -313,6 +319,47 @@ impl Table {
             })
         }
     }
+}
+
+#[inline(always)]
+fn home(regions: &[Region], hash: u64) -> (Region, usize) {
+    let region = regions[partition_of(hash, 0, regions.len())];
+    (region, reduce(hash, region.buckets))
+}
+
+/// This loop and the next are out of line, so that their values stay in registers.
+#[inline(never)]
+fn find_homes(homes: &mut [Home], hashes: &[u64], chosen: &[u32], home: impl Fn(u64) -> (Region, usize)) {
+    for (to, &probe) in homes.iter_mut().zip(chosen) {
+        let hash = hashes[probe as usize];
+        let (region, index) = home(hash);
+        *to = Home { bucket: Row::at(region.pointer(index).cast()), probe, tag: tag_of(hash) };
+    }
+}
+
+/// Lists the first row that has each key's tag, and the keys with none whose bucket is full. Returns both counts.
+///
+/// # Safety
+/// The buckets must be readable, but for the last `PREFETCH_DISTANCE`, which are only prefetched.
+#[inline(never)]
+unsafe fn visit_homes(homes: &[Home], candidates: &mut [(u32, Address)], unsure: &mut [u32]) -> (usize, usize) {
+    let (first, coming) = homes.split_at(PREFETCH_DISTANCE);
+    assert!(candidates.len().min(unsure.len()) >= coming.len());
+    first.iter().take(coming.len()).for_each(|home| prefetch(home.bucket.pointer()));
+    let (mut found, mut doubts) = (0, 0);
+    for (home, ahead) in homes.iter().zip(coming) {
+        prefetch(ahead.bucket.pointer());
+        // SAFETY: the caller vouches for the bucket, and neither count is above the number of turns so far.
+        unsafe {
+            let bucket = &*home.bucket.pointer().cast::<Bucket>();
+            let slots = bucket.slots_with(home.tag);
+            *candidates.get_unchecked_mut(found) = (home.probe, bucket.address(slots));
+            found += usize::from(slots != 0);
+            *unsure.get_unchecked_mut(doubts) = home.probe;
+            doubts += usize::from((slots == 0) & bucket.is_full());
+        }
+    }
+    (found, doubts)
 }
 
 fn grow<T: Clone>(vector: &mut Vec<T>, len: usize, filler: T) {

@@ -5,7 +5,7 @@ use super::env::Env;
 use super::kind::Side;
 use super::plan::Plan;
 use crate::hash::{BloomOnTrial, RuntimeFilter, Trial};
-use crate::rows::{Batch, Staging, select, select_all};
+use crate::rows::{Batch, Staging, count_flagged, select, select_all, select_flagged};
 use crate::runtime::{Counter, Stats};
 use crate::storage::partition_of;
 
@@ -129,14 +129,18 @@ impl RuntimeFilter for KeyFilter<'_> {
     unsafe fn apply(&mut self, batch: &Batch, needed: &mut [bool]) {
         let Filters { filter, trial, is_filtered, keys, hashes, rows, evicted, .. } = self.filters;
         let words = &batch.columns[self.plan.spec.sides[1].keys[0]].words[..batch.len];
-        needed.fill(false);
-        select_all(rows, batch.len);
-        self.built.bitmap.iter().for_each(|bitmap| bitmap.probe(words, rows, needed));
+        match self.built.bitmap {
+            Some(bitmap) => bitmap.probe_all(words, needed),
+            None => needed.fill(false),
+        }
         if !self.built.table_is_empty || self.resident < self.plan.budget.partitions {
+            match self.built.bitmap {
+                Some(_) => select_flagged(rows, needed.iter().map(|&needed| !needed)),
+                None => select_all(rows, batch.len),
+            }
             let layout = &self.plan.layouts(Side::Probe).key_only;
             if layout.key.lone_word().is_some() {
-                hashes.clear();
-                hashes.extend(words.iter().map(|&key| self.plan.hasher.word(key)));
+                self.plan.hasher.lone_words(words, hashes);
             } else {
                 select_all(evicted, batch.len);
                 // SAFETY: the caller vouches for the keys, and the rows have just been packed.
@@ -158,7 +162,7 @@ impl RuntimeFilter for KeyFilter<'_> {
                 unsafe { self.built.table.note_candidates(hashes, rows, needed) };
             }
         }
-        let rejected = needed.iter().filter(|&&needed| !needed).count();
+        let rejected = needed.len() - count_flagged(needed);
         trial.fails(batch.len, rejected);
         self.stats[Counter::RuntimeFilterRows] += rejected as u64;
         self.stats[Counter::ProbeRows] += rejected as u64;

@@ -252,6 +252,9 @@ impl Prober {
         }
         if let Some(bitmap) = &built.bitmap {
             let keys = &self.batch.columns[plan.spec.sides[1].keys[0]].words;
+            if built.table_is_empty && self.spill.is_none() && self.chosen.len() == self.batch.len {
+                return bitmap.probe_all(keys, &mut self.matched[..self.batch.len]);
+            }
             bitmap.probe(keys, &mut self.chosen, &mut self.matched);
         }
         if let Some(perfect_hash) = built.perfect_hash {
@@ -317,8 +320,7 @@ impl Prober {
             let words = &self.batch.columns[column].words[..self.batch.len];
             self.keys.rows.clear();
             self.keys.rows.extend((0..self.batch.len).map(|row| Row::within(words).skip(row)));
-            self.hashes.clear();
-            return self.hashes.extend(words.iter().map(|&key| env.plan.hasher.word(key)));
+            return env.plan.hasher.lone_words(words, &mut self.hashes);
         }
         select_all(&mut self.evicted, self.batch.len);
         // SAFETY: the caller vouches for the batch, and the rows have just been packed.
@@ -375,10 +377,8 @@ impl Prober {
         let matched = &self.matched[..self.batch.len];
         let [if_unmatched, if_matched] = [false, true].map(|matched| keep.wants(matched));
         let outcomes = matched.iter().zip(&self.deferred);
-        select_flagged(
-            &mut self.chosen,
-            outcomes.map(|(&matched, &deferred)| !deferred & if matched { if_matched } else { if_unmatched }),
-        );
+        let flags = outcomes.map(|(&matched, &deferred)| !deferred & (matched & if_matched | !matched & if_unmatched));
+        select_flagged(&mut self.chosen, flags);
         if self.spill.is_none() || env.is_alone() || env.plan.is_drained {
             return emit_alone(env.plan, Side::Probe, &self.batch, &self.chosen, matched, output);
         }

@@ -136,7 +136,15 @@ impl Record {
     #[inline]
     pub unsafe fn size(&self, record: Row) -> usize {
         // SAFETY: the caller vouches for it.
-        unsafe { if self.variable { record.word(0) as usize & MAX_RECORD_WORDS } else { self.fixed } }
+        unsafe { if self.variable { Self::stored_size(record) } else { self.fixed } }
+    }
+
+    /// # Safety
+    /// The record must be live, and have byte strings.
+    #[inline(always)]
+    pub unsafe fn stored_size(record: Row) -> usize {
+        // SAFETY: the caller vouches for it.
+        unsafe { record.word(0) as usize & MAX_RECORD_WORDS }
     }
 
     /// # Safety

@@ -29,7 +29,13 @@ pub fn select_all(rows: &mut Vec<u32>, len: usize) {
 
 /// Makes `rows` the numbers of the flags that are set.
 #[inline]
-pub fn select_flagged(rows: &mut Vec<u32>, flags: impl ExactSizeIterator<Item = bool>) {
+pub fn select_flagged(rows: &mut Vec<u32>, flags: impl ExactSizeIterator<Item = bool> + Clone) {
+    // This takes vector instructions, and the loop below does not.
+    match flags.clone().fold((true, false), |(all, any), flag| (all & flag, any | flag)) {
+        (_, false) => return rows.clear(),
+        (true, _) => return select_all(rows, flags.len()),
+        _ => {}
+    }
     rows.resize(flags.len(), 0);
     let (slice, mut kept) = (rows.as_mut_slice(), 0);
     for (row, flag) in (0..slice.len() as u32).zip(flags) {
@@ -38,4 +44,12 @@ pub fn select_flagged(rows: &mut Vec<u32>, flags: impl ExactSizeIterator<Item = 
         kept += usize::from(flag);
     }
     rows.truncate(kept);
+}
+
+/// Summing bytes takes a tenth of the instructions of `filter` and `count`.
+#[inline]
+pub fn count_flagged(flags: &[bool]) -> usize {
+    let (words, rest) = bytemuck::cast_slice::<_, u8>(flags).as_chunks::<8>();
+    let count = |word: &[u8; 8]| (u64::from_ne_bytes(*word).wrapping_mul(0x0101_0101_0101_0101) >> 56) as usize;
+    words.iter().map(count).sum::<usize>() + rest.iter().filter(|&&flag| flag == 1).count()
 }

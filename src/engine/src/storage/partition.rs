@@ -28,6 +28,18 @@ impl Cursor {
         let (next, room) = chunk.free_space();
         Self { next, room, rows: chunk.rows() }
     }
+
+    /// # Safety
+    /// It must have room for `size` words, and so many must be readable at `row`, outside that room.
+    #[inline(always)]
+    unsafe fn push(&mut self, row: Row, size: usize) {
+        let copy = self.next;
+        *self = Self { next: copy.skip(size), room: self.room - size, rows: self.rows + 1 };
+        // There are too many lists for the processor to follow by itself.
+        prefetch(copy.skip(size + PREFETCH_WORDS).pointer());
+        // SAFETY: the room is in a chunk that the list owns.
+        unsafe { copy.copy_from(row, size) };
+    }
 }
 
 #[derive(Default)]
@@ -111,7 +123,7 @@ impl Partitions {
 
     /// # Safety
     /// Each row must be readable for the size that `size_of` gives, and not lie in these partitions.
-    #[inline]
+    #[inline(always)]
     unsafe fn add(
         &mut self,
         cx: &mut Context,
@@ -119,35 +131,26 @@ impl Partitions {
         lists: impl Iterator<Item = usize>,
         size_of: impl Fn(Row) -> usize,
     ) -> usize {
+        let mut cursors = self.cursors.as_mut_slice();
         for (index, (&row, list)) in rows.iter().zip(lists).enumerate() {
             let size = size_of(row);
-            if self.cursors[list].room < size {
-                if !self.is_resident(list) && HEADER_WORDS + size > cx.budget.block {
+            if cursors[list].room < size {
+                let is_large = !self.is_resident(list) && HEADER_WORDS + size > cx.budget.block;
+                if is_large {
                     // SAFETY: the caller vouches for it.
                     self.write_large_row(cx, list, unsafe { row.words(size) });
-                    continue;
-                }
-                if !self.open_chunk(cx, list, size) {
+                } else if !self.open_chunk(cx, list, size) {
                     return index;
+                }
+                cursors = &mut self.cursors;
+                if is_large {
+                    continue;
                 }
             }
             // SAFETY: the cursor has room, and the caller vouches for the row.
-            unsafe { self.push(list, row, size) };
+            unsafe { cursors[list].push(row, size) };
         }
         rows.len()
-    }
-
-    /// # Safety
-    /// The list's cursor must have room for `size` words, and so many must be readable at `row`, outside that room.
-    #[inline(always)]
-    unsafe fn push(&mut self, list: usize, row: Row, size: usize) {
-        let cursor = &mut self.cursors[list];
-        let copy = cursor.next;
-        *cursor = Cursor { next: copy.skip(size), room: cursor.room - size, rows: cursor.rows + 1 };
-        // There are too many lists for the processor to follow by itself.
-        prefetch(copy.skip(size + PREFETCH_WORDS).pointer());
-        // SAFETY: the room is in a chunk that the list owns.
-        unsafe { copy.copy_from(row, size) };
     }
 
     #[cold]
@@ -270,7 +273,7 @@ impl Partitions {
                 }
                 if keep(&rows, index, self.cursors[list].next) {
                     // SAFETY: the cursor has room, and the row is in `copy`.
-                    unsafe { self.push(list, row, size) };
+                    unsafe { self.cursors[list].push(row, size) };
                 }
             }
             if let Some(chunk) = emptied {
