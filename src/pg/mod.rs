@@ -6,6 +6,7 @@
 mod handle;
 
 pub mod allocator;
+pub mod buffers;
 pub mod compat;
 pub mod conditions;
 pub mod deadline;

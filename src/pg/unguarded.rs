@@ -27,7 +27,11 @@ macro_rules! unguarded {
 }
 
 unguarded! {
+    fn BufTableHashCode(tag: *mut BufferTag) -> u32;
+    fn BufTableLookup(tag: *mut BufferTag, hash: u32) -> c_int;
     fn ExecStoreBufferHeapTuple(tuple: HeapTuple, slot: *mut TupleTableSlot, buffer: Buffer) -> *mut TupleTableSlot;
+    fn LWLockAcquire(lock: *mut LWLock, mode: LWLockMode::Type) -> bool;
+    fn LWLockRelease(lock: *mut LWLock);
     fn MemoryContextReset(context: MemoryContext);
     fn pgstat_end_function_usage(usage: *mut PgStat_FunctionCallUsage, finalize: bool);
     fn pgstat_init_function_usage(call: FunctionCallInfo, usage: *mut PgStat_FunctionCallUsage);

@@ -11,12 +11,14 @@ use super::deform::{Deformer, Tuple};
 use super::filters::EarlyColumns;
 use super::lookahead::Lookahead;
 use super::stages::{self, Stage};
+use super::trail::Trail;
 use super::{BatchSource, Sink, Wanted, thinned};
 use crate::analysis::failure::can_fail;
+use crate::pg::buffers::page_of;
 use crate::pg::error::{check_interrupts, guard};
 use crate::pg::executor::{count_filtered, passes, reset};
 use crate::pg::walk::any_node;
-use crate::pg::{Pg, compat, sys, unguarded};
+use crate::pg::{Pg, compat, globals, sys, unguarded};
 
 /// No page holds more tuples than it has room for a header and a line pointer for.
 const MAX_TUPLES: usize = pg_sys::BLCKSZ as usize / 28;
@@ -44,6 +46,8 @@ pub struct HeapReader<'e> {
     position: usize,
     passed: Vec<bool>,
     lookahead: Lookahead,
+    /// Only in a worker's part of a parallel scan.
+    trail: Option<Trail>,
     /// Each wanted attribute, with its column. Those that a runtime filter has tested are in `keys`.
     attributes: Vec<(usize, usize)>,
     keys: Vec<EarlyColumns>,
@@ -118,6 +122,7 @@ impl<'e> HeapReader<'e> {
             lines: Vec::with_capacity(MAX_TUPLES),
             position: 0,
             lookahead: Lookahead::default(),
+            trail: (plan.parallel_aware() && globals::is_parallel_worker()).then(Trail::default),
             passed: Vec::with_capacity(MAX_TUPLES),
             ctids: Vec::with_capacity(MAX_TUPLES),
         })
@@ -200,17 +205,20 @@ impl<'e> HeapReader<'e> {
         if !has_page {
             return false;
         }
-        // SAFETY: the scan is the heap's, and has pinned the page. Nothing here calls the server.
+        // SAFETY: the scan is the heap's, and has pinned the page.
         unsafe {
             let descriptor = &mut *self.descriptor();
             assert!(descriptor.rs_base.rs_flags & SO_ALLOW_PAGEMODE != 0);
             self.page = page_of(descriptor.rs_cbuf);
+            if descriptor.rs_cindex == 0 && descriptor.rs_cblock + 1 < descriptor.rs_nblocks {
+                self.trail.iter_mut().for_each(|trail| trail.follow(descriptor.rs_cbuf));
+                self.lookahead.follow(descriptor.rs_cbuf, descriptor.rs_ntuples as usize);
+            }
             self.lines.clear();
             let last = if takes_one { descriptor.rs_cindex } else { descriptor.rs_ntuples - 1 };
             self.lines.extend_from_slice(&descriptor.rs_vistuples[descriptor.rs_cindex as usize..=last as usize]);
             descriptor.rs_cindex = last;
             let page = self.page;
-            self.lookahead.follow(page, self.lines.len());
             self.lookahead.pass();
             let tuple = |&line: &u16| page.add(line_pointer(page, line).lp_off() as usize).cast();
             self.tuples.extend(self.lines.iter().map(tuple));
@@ -349,19 +357,6 @@ unsafe impl BatchSource for HeapReader<'_> {
             }
         }
         true
-    }
-}
-
-/// # Safety
-/// The buffer must be pinned.
-unsafe fn page_of(buffer: pg_sys::Buffer) -> *const u8 {
-    // SAFETY: the buffer is pinned. A temporary table's has a negative number.
-    unsafe {
-        if buffer < 0 {
-            (*pg_sys::LocalBufferBlockPointers.add((-buffer - 1) as usize)).cast()
-        } else {
-            pg_sys::BufferBlocks.add((buffer - 1) as usize * pg_sys::BLCKSZ as usize).cast()
-        }
     }
 }
 

@@ -3,8 +3,10 @@
 //! A processor has room for about twenty misses, and drops or waits out the rest of a burst. So the page is asked for in
 //! even parts, one before each pass over the tuples. That makes a scan about an eighth faster than one burst does.
 
-use pgrx::pg_sys;
+use pgrx::pg_sys::{self, Buffer};
 use winnow_engine::rows::prefetch;
+
+use crate::pg::buffers::{page_of, successor};
 
 const CACHE_LINE: usize = 64;
 const PAGE_LINES: usize = pg_sys::BLCKSZ as usize / CACHE_LINE;
@@ -14,17 +16,30 @@ const MIN_TUPLES: usize = 24;
 #[derive(Default)]
 pub struct Lookahead {
     next: usize,
+    /// From the buffer before to that of `next`.
+    stride: i32,
     lines_left: usize,
     lines_per_pass: usize,
     passes: usize,
 }
 
 impl Lookahead {
-    /// A table that was read in order lies in consecutive buffers. If it does not, the prefetches cost little.
-    pub fn follow(&mut self, page: *const u8, tuples: usize) {
+    /// Goes on to the page after this one.
+    ///
+    /// # Safety
+    /// The buffer must be pinned.
+    pub unsafe fn follow(&mut self, buffer: Buffer, tuples: usize) {
+        // SAFETY: the caller vouches for it, and the next page is only prefetched.
+        let (next, stride) = unsafe {
+            match (buffer > 0).then(|| successor(buffer, self.stride)).flatten() {
+                Some(next) => (page_of(next).addr(), next - buffer),
+                // A temporary table's pages, and those that are yet to be read, mostly follow one another.
+                None => (page_of(buffer).addr() + pg_sys::BLCKSZ as usize, 1),
+            }
+        };
         let lines_left = if tuples >= MIN_TUPLES { PAGE_LINES } else { 1 };
         let lines_per_pass = PAGE_LINES.div_ceil(self.passes.max(1));
-        *self = Self { next: page.addr() + pg_sys::BLCKSZ as usize, lines_left, lines_per_pass, passes: 0 };
+        *self = Self { next, stride, lines_left, lines_per_pass, passes: 0 };
     }
 
     #[inline]

@@ -10,6 +10,7 @@ mod rows;
 mod sink;
 mod stages;
 pub mod thinned;
+mod trail;
 
 use pgrx::pg_sys::{AppendState, CustomScanState, Node, PlanState, SeqScanState, SubqueryScanState, Var};
 
