@@ -54,7 +54,7 @@ impl<'a> Children<'a> {
 /// Whether workers alone would read all of a partial path. They may finish a phase of ours before the leader comes to it.
 ///
 /// TimescaleDB 2.29 gives its workers no chunks if a table's conditions have a subquery or its result, and nothing else
-/// that is fixed only at run time. Its rows then all come from the leader, so a serial node loses nothing.
+/// that is fixed only at run time. Its rows then all come from the leader, as they do in stock's plans.
 pub fn can_do_without_leader(partial: Pg<Path>) -> bool {
     let mut pending = vec![partial];
     while let Some(path) = pending.pop() {
