@@ -1,6 +1,7 @@
 //! Where the server calls us: the planner hooks, and the functions of sql/pg_winnow.sql.
 
 mod activation;
+mod chunks;
 mod compare;
 mod executor;
 mod foreign_write;

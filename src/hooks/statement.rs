@@ -3,11 +3,11 @@
 use pgrx::pg_sys::{self, CmdType, PlannedStmt, Query, RTEKind, RangeTblEntry};
 
 use super::planner::has_other_planner;
-use super::{activation, foreign_write, observe};
+use super::{activation, chunks, foreign_write, observe};
 use crate::analysis::planning::{self, Planning};
 use crate::analysis::sites::{Caller, Sites};
 use crate::analysis::summary::{self, Summary};
-use crate::analysis::{Reason, journal, plans, tree};
+use crate::analysis::{Reason, journal, tree};
 use crate::in_place::edit::Editor;
 use crate::in_place::fetch::attach;
 use crate::node::plan::{show_opaque_nodes, with_nodes};
@@ -55,7 +55,6 @@ pub fn plan<'a>(
     if mode == Mode::Observe && !journal::is_kept() {
         return observe::plan(query, caller, planner);
     }
-    let original = (!globals::parallel_leader_participation()).then(|| query.deep_copy());
     let (statement, summary) = summary::during(|| {
         let plan = || choose(query, caller, planner);
         // Citus's plan lets a cursor go backward.
@@ -66,10 +65,6 @@ pub fn plan<'a>(
             statement
         })
     });
-    if let Some(original) = original.filter(|_| needs_leader(statement)) {
-        journal::withdraw_rules(Reason::OtherPlanner);
-        return plan_as_stock(original, planner);
-    }
     if !summary.changes.is_empty() {
         Editor::new(statement).add_note(summary.changes.note());
     } else if id != 0 && !is_cheap(statement) && Used::of(statement).is_empty() {
@@ -130,6 +125,9 @@ pub fn edit(statement: Pg<PlannedStmt>, caller: Caller) {
     if !is_trivial || !statement.subplans().is_empty() || settings::is_forced() {
         journal::note_subplans(statement);
         let mut sites = Sites::of(statement, caller);
+        if statement.parallelModeNeeded() {
+            chunks::keep_rows(&sites);
+        }
         registry::operators().iter().for_each(|operator| operator.edit_plan(&mut sites));
         show_opaque_nodes(&sites);
     }
@@ -238,14 +236,6 @@ fn plan_once<'a>(
 /// text elsewhere, and a rewritten query is right only under our nodes.
 pub fn is_opaque(statement: Pg<PlannedStmt>) -> bool {
     tree::plans(statement).into_iter().any(tree::is_opaque)
-}
-
-/// Whether the plan has a scan that [gives workers no rows](crate::node::path::can_do_without_leader). Our serial
-/// nodes can make its Gather the cheapest where stock's plan has none.
-fn needs_leader(statement: Pg<PlannedStmt>) -> bool {
-    let has_param = |plan| plans::exprs_of(plan).0.into_iter().any(|expr| !plans::params_in(expr).is_empty());
-    let mut shared_out = tree::plans(statement).into_iter().filter(|&plan| plan.parallel_aware());
-    shared_out.any(|plan| tree::is_foreign(plan) && tree::plans_under([plan]).into_iter().any(has_param))
 }
 
 /// The ORDER BY of a subquery, a view or a function binds nobody, but stock keeps its order.

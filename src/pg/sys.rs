@@ -113,6 +113,7 @@ wrapped! {
     safe fn bms_union(a: Relids<'a>, b: Relids<'a>) -> Relids<'a>;
     safe fn contain_aggs_of_level(tree: Maybe<'a, Node>, level: c_int) -> bool;
     safe fn contain_leaked_vars(clause: Pg<'a, Node>) -> bool;
+    safe fn contain_mutable_functions(clause: Pg<'a, Node>) -> bool;
     safe fn contain_vars_of_level(tree: Maybe<'a, Node>, level: c_int) -> bool;
     safe fn copy_pathtarget(target: Pg<'a, PathTarget>) -> Pg<'a, PathTarget>;
     safe fn copyObjectImpl(tree: Pg<'a, Node>) -> Pg<'a, Node>;

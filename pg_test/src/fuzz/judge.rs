@@ -22,7 +22,6 @@ const STOCK_SETTINGS: &str = "SET work_mem = '256MB'; SET max_parallel_workers_p
 const UNOPTIMISED: &str = "SET timescaledb.enable_optimizations = off;";
 /// TimescaleDB 2.29 loses some rows only if a parallel worker starts, which can depend on when another has ended.
 const RACE_TRIES: usize = 10;
-const NO_LEADER: &str = "parallel_leader_participation = off";
 /// How long stock gets, in milliseconds. With assertions, four cases in five take under 15 and one in ten over 100.
 /// To wait 100 for each of those took a quarter of the time, so only some get a long wait.
 const PATIENCE: [u32; 10] = [20, 20, 20, 20, 20, 20, 20, 20, 50, 150];
@@ -188,12 +187,7 @@ impl<'a> Judge<'a> {
 
     /// Whether stock has no way to run the statement, or another product gives our answer under other settings.
     fn is_refused(&mut self, stock: &Answer, ours: &Answer, settings: &str, statement: &Statement) -> bool {
-        // How many rows it loses without a leader differs from run to run.
-        let loses_rows = self.cluster.product == Some(Product::Timescale) && settings.contains(NO_LEADER);
-        let is_alike = |other: Answer| match ours.code() {
-            SUCCESS => other == *ours || (loses_rows && other.code() == SUCCESS && other != *stock),
-            code => other.code() == code,
-        };
+        let is_alike = |other: Answer| other == *ours || (ours.code() != SUCCESS && other.code() == ours.code());
         match ours == stock {
             true => stock.code() == UNSUPPORTED,
             false => {

@@ -71,7 +71,7 @@ pub fn check(product: Product, loading: Loading) -> Result<usize> {
         session.run("ROLLBACK");
         ensure!(stock.code() == "00000", "{label}: stock gives {}", stock.summary());
         ensure!(runs() == before, "{label}: {node} ran in mode off, {before:?} became {:?}", runs());
-        let first = sql.split(';').find(|part| !part.trim().starts_with("SET ")).unwrap_or(sql);
+        let first = sql.split(';').next().unwrap_or(sql);
         let stocks_plan = session.explain("off", "VERBOSE", first);
         for (mode, leader) in [("auto", "on"), ("force", "on"), ("force", "off")] {
             session.run(&format!("SET parallel_leader_participation = {leader}"));

@@ -47,10 +47,12 @@ pub const CASES: &[Case] = &[
         "SELECT count(DISTINCT v) FROM plain WHERE device IN (SELECT generate_series(1, 9)) OR v = (SELECT 7)",
     ),
     case(
-        "DISTINCT beside a subquery, with free workers",
+        "Subqueries in a parallel scan, where stock would lose rows if it had free workers too",
         "",
-        "SET LOCAL parallel_setup_cost = 0; SET LOCAL parallel_tuple_cost = 0; SET LOCAL min_parallel_table_scan_size = 0;
-         SELECT count(*) FROM (SELECT DISTINCT at, 0 FROM plain WHERE v = 1 OR device IN (SELECT generate_series(1, 9))) s",
+        "SELECT count(set_config(name, '0', true)) >= 0 FROM pg_settings
+         WHERE name ~ '^(parallel_.*_cost|min_parallel_table_scan_size)$' AND current_setting('winnow.mode') = 'force';
+         SELECT count(*) FROM (SELECT DISTINCT at, 0 FROM plain WHERE v = 1 OR device IN (SELECT generate_series(1, 9))) s;
+         SELECT count(*) FROM (SELECT k FROM plain WHERE v > (SELECT 7) UNION ALL SELECT k FROM b WHERE device = 1) s",
     ),
     case(
         "INTERSECT beside nested subqueries",
