@@ -339,13 +339,20 @@ impl Prober {
         split_evicted(env.plan, env.resident(), hashes, &mut self.chosen, &mut self.evicted);
         // SAFETY: the caller vouches for it.
         unsafe { filters.retain_evicted(env, hashes, &mut self.evicted) };
+        let layout = &env.plan.layouts(Side::Probe).keyed;
+        spill.input = self.reader.input;
+        if self.packs_whole_rows && self.evicted.len() == self.batch.len {
+            self.deferred.fill(true);
+            // SAFETY: `hash_keys` has packed the rows in this layout.
+            unsafe { spill.scatter(env, layout, &self.keys.rows, hashes, 0) };
+            return;
+        }
         let (deferred, hashes) = (self.deferred.as_mut_slice(), hashes.as_slice());
         self.evicted_hashes.clear();
         self.evicted_hashes.extend(self.evicted.iter().map(|&row| {
             deferred[row as usize] = true;
             hashes[row as usize]
         }));
-        let layout = &env.plan.layouts(Side::Probe).keyed;
         if self.packs_whole_rows {
             self.staging.rows.clear();
             let packed = self.keys.rows.as_slice();
@@ -355,7 +362,6 @@ impl Prober {
             unsafe { layout.pack(&self.batch, &self.evicted, &mut self.staging) };
         }
         self.packs_whole_rows = layout.key.lone_word().is_none() && self.evicted.len() > self.batch.len / 4 * 3;
-        spill.input = self.reader.input;
         // SAFETY: the rows were packed in this layout, just now or by `hash_keys`.
         unsafe { spill.scatter(env, layout, &self.staging.rows, &self.evicted_hashes, 0) };
     }

@@ -17,6 +17,8 @@ use crate::storage::{Chunk, Partitions, Pool, partition_of};
 /// Duplicates are first looked for at this many rows, and again each time the rows have doubled.
 const FIRST_DEDUP_ROWS: usize = 1 << 15;
 const PREFETCH_DISTANCE: usize = 8;
+/// Sorting out the rows of fewer partitions than this share takes longer than to spill them, unless first rows matter.
+const MIN_RESIDENT_SHARE: usize = 8;
 
 pub struct Scatter {
     pub partitions: Partitions,
@@ -189,6 +191,8 @@ impl Scatter {
             }
             this.resident_rows += if resident == count {
                 added
+            } else if resident == 0 {
+                0
             } else {
                 hashes[..added].iter().filter(|&&hash| partition_of(hash, 0, count) < resident).count()
             };
@@ -249,11 +253,12 @@ impl Scatter {
             if self.remove_duplicates(env, 8) {
                 return;
             }
-            self.next_relief = self.rows_seen + self.resident_rows / 2;
+            self.next_relief = self.rows_seen + self.rows_seen / 2;
         }
         let count = self.partitions.count();
         let all_or_none = env.plan.spec.kind.returns_pairs() && !env.is_alone();
-        let evicted = if starved || all_or_none { count } else { count + 1 - self.partitions.resident() };
+        let few_stay = env.plan.is_drained && self.partitions.resident() <= count / MIN_RESIDENT_SHARE;
+        let evicted = if starved || all_or_none || few_stay { count } else { count + 1 - self.partitions.resident() };
         env.shared().evicted.raise_to(evicted as u64);
         self.follow_evictions(env);
     }
