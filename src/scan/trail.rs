@@ -1,8 +1,8 @@
 //! Unmapping the pages that a parallel worker has read.
 //!
 //! A statement ends only once its workers have exited, and without huge pages the kernel then takes 25 ms for each
-//! gigabyte that they have mapped, while the leader waits. It is quicker while its records of the pages are still in
-//! the cache, and the other participants take over some of the scan meanwhile.
+//! gigabyte that they have mapped, while the leader waits. If that is done during the scan, the other participants
+//! take over some of the scan meanwhile.
 
 use pgrx::pg_sys::Buffer;
 

@@ -90,7 +90,7 @@ fn fold(a: u64, b: u64) -> u64 {
 /// Two to the 64, divided by the golden ratio.
 const SPREAD: u64 = 0x9E37_79B9_7F4A_7C15;
 
-/// Keys of up to eight words take a product for each pair, and one more. ahash needs twice the instructions for that.
+/// Keys of up to eight words take a product for each pair, and one more.
 #[derive(Clone, Copy)]
 pub(crate) struct Hasher {
     salts: [u64; 8],

@@ -46,7 +46,7 @@ pub fn select_flagged(rows: &mut Vec<u32>, flags: impl ExactSizeIterator<Item = 
     rows.truncate(kept);
 }
 
-/// Summing bytes takes a tenth of the instructions of `filter` and `count`.
+/// One product adds up eight flags.
 #[inline]
 pub fn count_flagged(flags: &[bool]) -> usize {
     let (words, rest) = bytemuck::cast_slice::<_, u8>(flags).as_chunks::<8>();
