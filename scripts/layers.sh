@@ -58,5 +58,5 @@ check_layers() {
 check_layers src "${EXTENSION[@]}"
 check_layers src/engine/src "${ENGINE[@]}"
 report "a shared part mentions a join" < <(search '(?<![a-z.])(join|semi|anti)(?![a-z]{2})|Join|Semi|Anti|JOIN' "${SHARED[@]}")
-report "version difference outside compat.rs" < <(search --exclude=compat.rs 'feature = "pg1' src)
+report "version difference outside compat" < <(search --exclude-dir=compat 'feature = "pg1' src)
 exit $faults

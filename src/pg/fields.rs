@@ -102,6 +102,7 @@ fields! {
     CoalesceExpr { args: List<'a, Node> }
     Const { consttype: Oid, constlen: i32, constvalue: Datum, constisnull: bool, constbyval: bool }
     FuncExpr { funcid: Oid, funcformat: CoercionForm::Type, args: List<'a, Node> }
+    GroupingFunc { refs: Vec<i32> }
     NullTest { arg: Pg<'a, Node>, nulltesttype: NullTestType::Type, argisrow: bool }
     OpExpr { opno: Oid, opfuncid: Oid, inputcollid: Oid, args: List<'a, Node> }
     Param { paramkind: ParamKind::Type, paramid: i32 }

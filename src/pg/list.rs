@@ -142,6 +142,15 @@ macro_rules! value_lists {
     )*};
 }
 
+impl Pg<'_, pg_sys::Node> {
+    /// The values of a list of integers.
+    pub fn integers(self) -> Vec<i32> {
+        assert!(self.tag() == pg_sys::NodeTag::T_IntList);
+        // SAFETY: the tag says so.
+        unsafe { Handle::from_raw(self.raw().cast::<pg_sys::List>()) }
+    }
+}
+
 value_lists! {
     Oid: oid_value, lappend_oid;
     i32: int_value, lappend_int;

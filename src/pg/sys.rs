@@ -327,6 +327,7 @@ guarded! {
     fn CallSyscacheCallbacks(cache: c_int, hash: u32);
     fn on_dsm_detach(seg: *mut dsm_segment, function: on_dsm_detach_callback, arg: Datum);
     fn OpenTemporaryFile(interXact: bool) -> File;
+    fn OidFunctionCall1Coll(function: Oid, collation: Oid, argument: Datum) -> Datum;
     fn OidFunctionCall2Coll(function: Oid, collation: Oid, first: Datum, second: Datum) -> Datum;
     fn OutputFunctionCall(function: *mut FmgrInfo, value: Datum) -> *mut c_char;
     fn palloc0(size: Size) -> *mut c_void;

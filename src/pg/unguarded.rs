@@ -1,8 +1,6 @@
 //! PostgreSQL's functions as they are, for loops that run under one [`guard`](super::error::guard).
 //! Everything else is called through [`sys`](super::sys).
 
-#![allow(non_snake_case, reason = "these are PostgreSQL's names")]
-
 use std::ffi::{c_char, c_int};
 
 use pgrx::pg_sys::*;
@@ -14,6 +12,7 @@ macro_rules! unguarded {
         /// # Safety
         /// As for the C function, and see [`Guard`].
         #[inline(always)]
+        #[allow(non_snake_case, reason = "these are PostgreSQL's names")]
         pub unsafe fn $name(_: Guard, $($argument: $kind),*) $(-> $result)? {
             unsafe extern "C-unwind" {
                 fn $name($($argument: $kind),*) $(-> $result)?;
@@ -25,6 +24,9 @@ macro_rules! unguarded {
         }
     )*};
 }
+
+#[allow(unused_imports, reason = "only some versions have a pager")]
+pub(super) use unguarded;
 
 unguarded! {
     fn BufTableHashCode(tag: *mut BufferTag) -> u32;

@@ -1,9 +1,8 @@
 //! The page reader: drives a Seq Scan child a page at a time.
 //!
-//! The heap's own scan turns the pages, so pruning, visibility, serializable
-//! conflicts, read-ahead and the sharing of a parallel scan are all stock's. One
-//! call fetches a page's first tuple and lists its other visible ones. We take
-//! those, and set the scan's position to the last, so the next call turns the page.
+//! Pruning, visibility, serializable conflicts, read-ahead and the sharing of a parallel scan are all the heap's own.
+//! One call fetches a page's first tuple and lists its other visible ones. We take those, and set the scan's position
+//! to the last, so the next call turns the page. While the pages are cached, the [pager](compat::pager) does that first.
 
 use pgrx::pg_sys::{self, Const, HeapScanDescData, ItemPointerData, Node, Param, SeqScanState, Var};
 
@@ -46,6 +45,8 @@ pub struct HeapReader<'e> {
     position: usize,
     passed: Vec<bool>,
     lookahead: Lookahead,
+    /// The heap has yet to turn a page of this scan.
+    has_pager: bool,
     /// Only in a worker's part of a parallel scan.
     trail: Option<Trail>,
     /// Each wanted attribute, with its column. Those that a runtime filter has tested are in `keys`.
@@ -122,6 +123,7 @@ impl<'e> HeapReader<'e> {
             lines: Vec::with_capacity(MAX_TUPLES),
             position: 0,
             lookahead: Lookahead::default(),
+            has_pager: false,
             trail: (plan.parallel_aware() && globals::is_parallel_worker()).then(Trail::default),
             passed: Vec::with_capacity(MAX_TUPLES),
             ctids: Vec::with_capacity(MAX_TUPLES),
@@ -191,7 +193,7 @@ impl<'e> HeapReader<'e> {
         self.rescan();
         self.lookahead.pass();
         // SAFETY: this is what the Seq Scan would do itself. The heap checks for interrupts at each page.
-        let has_page = guard(|_| unsafe {
+        let has_page = guard(|guard| unsafe {
             let heap = &*relation.rd_tableam();
             if (*scan).ss.ss_currentScanDesc.is_null() {
                 let options = SO_TYPE_SEQSCAN | SO_ALLOW_STRAT | SO_ALLOW_SYNC | SO_ALLOW_PAGEMODE;
@@ -199,6 +201,9 @@ impl<'e> HeapReader<'e> {
                 (*scan).ss.ss_currentScanDesc =
                     begin(relation.raw(), snapshot, 0, std::ptr::null_mut(), std::ptr::null_mut(), options);
             }
+            let descriptor = self.descriptor();
+            self.has_pager = (self.has_pager || !(*descriptor).rs_inited)
+                && compat::pager::turn(guard, descriptor, self.lookahead.buffer());
             let forward = pg_sys::ScanDirection::ForwardScanDirection;
             heap.scan_getnextslot.expect("heap")((*scan).ss.ss_currentScanDesc, forward, (*scan).ss.ss_ScanTupleSlot)
         });

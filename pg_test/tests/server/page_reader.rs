@@ -52,6 +52,31 @@ fn scans_report_what_stocks_would() {
 }
 
 #[test]
+fn cached_pages_are_counted_and_kept_as_by_stock() {
+    let (_server, mut session) = with_tables();
+    session
+        .run(winnow_test::SERIAL)
+        .run("CREATE EXTENSION pg_buffercache; DELETE FROM a WHERE id BETWEEN 900 AND 2000");
+    let query = "SELECT count(*), sum(j), max(ctid::text) FROM a";
+    let counts = "SELECT pg_stat_get_xact_blocks_fetched('a'::regclass), pg_stat_get_xact_blocks_hit('a'::regclass)";
+    let reports = ["off", "force"].map(|mode| {
+        session.run("VACUUM FULL a").run("SET winnow.mode = off").run("BEGIN").run(&format!("SET LOCAL winnow.mode = {mode}"));
+        let numbers = |row: String| Vec::from_iter(row.split('|').map(|count| count.parse::<i64>().expect("a count")));
+        let report = Vec::from_iter((0..7).map(|_| {
+            let (before, answer) = (numbers(session.value(counts)), session.value(query));
+            let after = numbers(session.value(counts));
+            let usage = "SELECT min(usagecount) FROM pg_buffercache WHERE relfilenode = pg_relation_filenode('a') AND relforknumber = 0";
+            (answer.rsplit_once('|').map(|it| it.0.to_owned()), after[0] - before[0], after[1] - before[1], session.value(usage))
+        }));
+        session.run("COMMIT");
+        report
+    });
+    assert_eq!(reports[0], reports[1]);
+    assert_eq!(reports[1][6].3, "5");
+    session.run("DELETE FROM a WHERE id BETWEEN 5000 AND 7000 OR id > 19000").check("WinnowAggregate", query);
+}
+
+#[test]
 fn conditions_on_columns_agree_with_stocks() {
     let server = server("");
     let mut session = server.connect();

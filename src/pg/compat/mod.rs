@@ -1,5 +1,20 @@
 //! Every difference between PostgreSQL 15, 16, 17 and 18.
 
+#[cfg(any(feature = "pg17", feature = "pg18"))]
+pub mod pager;
+
+/// Before 17 the heap cannot list the visible tuples of a page that it has not read itself.
+#[cfg(any(feature = "pg15", feature = "pg16"))]
+pub mod pager {
+    use pgrx::pg_sys::{Buffer, HeapScanDescData};
+
+    /// # Safety
+    /// It does nothing.
+    pub unsafe fn turn(_: crate::pg::error::Guard, _: *mut HeapScanDescData, _: Option<Buffer>) -> bool {
+        false
+    }
+}
+
 use std::collections::{HashMap, HashSet};
 use std::ffi::{c_int, c_void};
 
@@ -276,6 +291,19 @@ pub fn group_clauses(root: Pg<pg_sys::PlannerInfo>) -> List<pg_sys::SortGroupCla
     }
 }
 
+/// A key without the marks by which, from 18 on, an output says that a grouping set can make it NULL.
+pub fn before_grouping_sets<'a>(_root: Pg<'a, pg_sys::PlannerInfo>, key: Pg<'a, Node>) -> Pg<'a, Node> {
+    #[cfg(feature = "pg18")]
+    if !_root.parse().groupingSets().is_empty() {
+        // SAFETY: the trees are well-formed, and the result is a copy.
+        unsafe {
+            let step = super::sys::bms_add_member(Relids::EMPTY, (*_root.raw()).group_rtindex);
+            return Pg::new(remove_nulling_relids(key.raw(), Handle::raw(step), std::ptr::null()));
+        }
+    }
+    key
+}
+
 /// From 18 on, a grouped query's outputs only refer to its keys, which are in this list.
 pub fn grouping_keys(_query: Pg<pg_sys::Query>) -> List<Node> {
     #[cfg(feature = "pg18")]
@@ -437,6 +465,8 @@ guarded! {
     fn ExecutorRun(query: *mut pg_sys::QueryDesc, direction: pg_sys::ScanDirection::Type, count: u64);
     #[cfg(not(feature = "pg18"))]
     fn ExecutorRun(query: *mut pg_sys::QueryDesc, direction: pg_sys::ScanDirection::Type, count: u64, is_once: bool);
+    #[cfg(feature = "pg18")]
+    fn remove_nulling_relids(node: *mut Node, removed: *const Bitmapset, except: *const Bitmapset) -> *mut Node;
     #[cfg(feature = "pg18")]
     fn flatten_group_exprs(root: *mut pg_sys::PlannerInfo, query: *mut pg_sys::Query, node: *mut Node) -> *mut Node;
     #[cfg(feature = "pg15")]
