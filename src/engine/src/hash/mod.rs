@@ -15,7 +15,7 @@ mod trial;
 pub(crate) use bitmap::{Bitmap, BitmapBuilder, Range};
 pub(crate) use bloom::{BloomBuilder, BloomFilter, BloomOnTrial, GrowingBloom};
 pub(crate) use chained::ChainedIndex;
-pub(crate) use direct::DirectIndex;
+pub(crate) use direct::{DirectBits, DirectIndex};
 pub(crate) use distinct::DistinctRows;
 pub(crate) use extent::{Extent, MAX_AXES, SharedExtent};
 pub use key::KeyShape;

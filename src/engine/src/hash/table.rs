@@ -138,6 +138,10 @@ pub struct Table {
 }
 
 impl Table {
+    pub fn buckets(&self) -> usize {
+        self.regions.iter().map(|region| region.buckets).sum()
+    }
+
     #[inline]
     fn home(&self, hash: u64) -> (Region, usize) {
         home(&self.regions, hash)

@@ -4,7 +4,7 @@ use super::assemble::Built;
 use super::env::Env;
 use super::kind::Side;
 use super::plan::Plan;
-use crate::hash::{BloomOnTrial, RuntimeFilter, Trial};
+use crate::hash::{BloomOnTrial, DirectBits, RuntimeFilter, Trial};
 use crate::rows::{Batch, Staging, count_flagged, select, select_all, select_flagged};
 use crate::runtime::{Counter, Stats};
 use crate::storage::partition_of;
@@ -15,12 +15,19 @@ const MIN_FILTERED_SHARE: usize = 2;
 const MIN_BITMAP_SHARE: usize = 4;
 /// A filter's test costs about an eighth of spilling a row and joining it later, and a third of a lookup.
 const MIN_EVICTED_SHARE: usize = 8;
-const MIN_RESIDENT_SHARE: usize = 3;
+const MIN_TABLE_FILTER_SHARE: usize = 3;
+/// After this many tests for each bucket of the table, a bit for each key would have paid for itself.
+const TESTS_WORTH_BITS: usize = 32;
+/// One read can test so many rows, so a small table gets its bits before the first.
+const FIRST_TESTS: usize = 1 << 15;
 
 pub struct Filters {
     filter: Option<BloomOnTrial>,
     table_filter: Option<BloomOnTrial>,
     trial: Trial,
+    /// The rows that the runtime filter has tested, until bits have been tried.
+    tests: Option<usize>,
+    bits: Option<DirectBits>,
     /// The current batch has passed the runtime filter, which includes the Bloom filters.
     is_filtered: bool,
     keys: Staging,
@@ -33,12 +40,14 @@ impl Filters {
     pub fn new(built: &Built) -> Self {
         Self {
             filter: built.filter.map(|filter| BloomOnTrial::new(filter, MIN_EVICTED_SHARE)),
-            table_filter: built.table_filter.map(|filter| BloomOnTrial::new(filter, MIN_RESIDENT_SHARE)),
+            table_filter: built.table_filter.map(|filter| BloomOnTrial::new(filter, MIN_TABLE_FILTER_SHARE)),
             trial: Trial::new(if built.table_is_empty && built.filter.is_none() {
                 MIN_BITMAP_SHARE
             } else {
                 MIN_FILTERED_SHARE
             }),
+            tests: (built.bitmap.is_none() && built.filter.is_none()).then_some(FIRST_TESTS),
+            bits: None,
             is_filtered: false,
             keys: Staging::default(),
             hashes: Vec::new(),
@@ -64,6 +73,14 @@ impl Filters {
             return read(env, None);
         }
         self.is_filtered = false;
+        if self.tests.take_if(|tests| *tests > TESTS_WORTH_BITS * built.table.buckets()).is_some()
+            && plan.layouts(Side::Probe).key_only.key.lone_word().is_some()
+            && !env.has_spilled()
+        {
+            // SAFETY: the caller vouches for the table, which has all partitions. Both sides pack their keys alike.
+            self.bits = unsafe { DirectBits::of(env, &built.table, &plan.layouts(Side::Build).keyed) };
+            self.bits.iter().for_each(|_| self.trial = Trial::new(MIN_BITMAP_SHARE));
+        }
         let mut runtime_filter =
             KeyFilter { filters: self, plan, built, resident: env.resident(), stats: Stats::default() };
         let has_more = read(env, Some(&mut runtime_filter));
@@ -127,13 +144,15 @@ impl RuntimeFilter for KeyFilter<'_> {
     }
 
     unsafe fn apply(&mut self, batch: &Batch, needed: &mut [bool]) {
-        let Filters { filter, trial, is_filtered, keys, hashes, rows, evicted, .. } = self.filters;
+        let Filters { filter, trial, tests, bits, is_filtered, keys, hashes, rows, evicted, .. } = self.filters;
         let words = &batch.columns[self.plan.spec.sides[1].keys[0]].words[..batch.len];
-        match self.built.bitmap {
-            Some(bitmap) => bitmap.probe_all(words, needed),
-            None => needed.fill(false),
+        *tests = tests.map(|tests| tests + batch.len);
+        match (self.built.bitmap, &*bits) {
+            (Some(bitmap), _) => bitmap.probe_all(words, needed),
+            (_, Some(bits)) => bits.probe_all(words, needed),
+            _ => needed.fill(false),
         }
-        if !self.built.table_is_empty || self.resident < self.plan.budget.partitions {
+        if bits.is_none() && (!self.built.table_is_empty || self.resident < self.plan.budget.partitions) {
             match self.built.bitmap {
                 Some(_) => select_flagged(rows, needed.iter().map(|&needed| !needed)),
                 None => select_all(rows, batch.len),

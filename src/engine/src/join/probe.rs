@@ -267,9 +267,8 @@ impl Prober {
         }
         let (stored, offset) = (&plan.layouts(Side::Build).keyed, plan.layouts(Side::Probe).key_only.state);
         if let Some(column) = plan.layouts(Side::Probe).key_only.key.lone_word().filter(|_| self.spill.is_none()) {
-            let buckets = || built.table.regions.iter().map(|region| region.buckets).sum::<usize>();
             self.lookups = self.lookups.map(|lookups| lookups + self.chosen.len());
-            if self.lookups.take_if(|lookups| *lookups > LOOKUPS_WORTH_AN_INDEX * buckets()).is_some() {
+            if self.lookups.take_if(|lookups| *lookups > LOOKUPS_WORTH_AN_INDEX * built.table.buckets()).is_some() {
                 // SAFETY: nothing has spilled, so every partition has been indexed. Both sides pack their keys alike.
                 self.direct = unsafe { DirectIndex::of(env, &built.table, stored) };
             }
