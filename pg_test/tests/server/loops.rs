@@ -26,6 +26,8 @@ fn no_row_is_lost_or_repeated_wherever_the_switch_comes() {
         "SELECT id FROM a WHERE EXISTS (SELECT FROM b WHERE b.t = a.t AND b.j <> 2)",
         "SELECT id FROM a WHERE EXISTS (SELECT FROM b WHERE b.id = a.id AND b.j <> a.j)",
         "SELECT id FROM a WHERE NOT EXISTS (SELECT FROM b WHERE b.n = a.n)",
+        "SELECT id FROM a WHERE EXISTS (SELECT FROM b WHERE b.t = a.t AND b.j <> a.j)",
+        "SELECT id FROM a WHERE NOT EXISTS (SELECT FROM b WHERE b.t = a.t AND a.u <> b.u)",
     ] {
         session.in_every_setting(|session, is_parallel, _| {
             for rows in [0, 7, 300, 9999] {

@@ -18,6 +18,9 @@ const INDEX_ROW: f64 = 60.0;
 const VISITED_PAGE: [f64; 2] = [120.0, 800.0];
 const MAX_CACHED_PAGES: f64 = 2048.0;
 const CACHED_LEVELS: f64 = 2.0;
+/// A search visits about so many pages, and one for each row. Any more are leaves whose entries it has tested in vain.
+const SEARCH_PAGES: f64 = 8.0;
+const FRUITLESS_PAGE: f64 = 2000.0;
 const READ_PAGE: f64 = 1500.0;
 const SCANNED_ROW: f64 = 40.0;
 
@@ -117,7 +120,10 @@ impl<'e> Meter<'e> {
     /// The scans since an earlier count, and their cost.
     fn since(&self, earlier: Work) -> (f64, f64) {
         let work: Work = std::array::from_fn(|kind| self.latest[kind] - earlier[kind]);
-        (work[0], work.iter().zip(self.prices).map(|(count, price)| count * price).sum::<f64>().max(0.0))
+        let [scans, rows, pages, _] = work;
+        let fruitless = if self.prices[2] > 0.0 { (pages - SEARCH_PAGES * scans - rows).max(0.0) } else { 0.0 };
+        let cost: f64 = work.iter().zip(self.prices).map(|(count, price)| count * price).sum();
+        (scans, cost.max(0.0) + fruitless * FRUITLESS_PAGE)
     }
 
     pub fn reset(&mut self) {

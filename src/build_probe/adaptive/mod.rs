@@ -11,6 +11,9 @@
 mod feed;
 mod meter;
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
 use pgrx::pg_sys::{CustomScanState, NestLoop, PlanState};
 use winnow_engine::rows::Column;
 
@@ -29,7 +32,8 @@ use meter::{Building, Meter};
 const MODEST_SHARE: u64 = 8;
 /// It does not work ahead at all for a first page, since the row after that could be far off.
 const FIRST_PAGE_ROWS: u64 = 1024;
-/// Rows in one participant's backlog are lost to the others. So it holds at most this fraction of those that it has joined.
+/// Rows in one participant's backlog are lost to the others. So it exceeds theirs by at most this fraction of the
+/// rows that it has joined.
 const PARTIAL_SHARE: u64 = 4;
 /// The slices that show what a row costs, before the backlog is let grow.
 const TRIAL_SLICES: u32 = 2;
@@ -54,6 +58,9 @@ pub struct Adaptive<'e> {
     meter: Meter<'e>,
     /// The hashed input is the loop's own inner side.
     shares_inner: bool,
+    shared: Option<Shared<'e>>,
+    /// This participant's part in the shared count of all backlogs' rows.
+    told_rows: u64,
     phase: Phase,
     /// The loop reads its outer side itself, as it has for all of this scan.
     is_direct: bool,
@@ -80,6 +87,8 @@ impl<'e> Adaptive<'e> {
             meter: Meter::new(stock, table, node.limits().budget_bytes),
             join,
             shares_inner: table.is_none(),
+            shared: None,
+            told_rows: 0,
             phase: Phase::Loop,
             is_direct: true,
             slices: 0,
@@ -94,8 +103,7 @@ impl<'e> Adaptive<'e> {
 
     fn start_looping(&mut self) {
         // EvalPlanQual has one row for each table. Under SERIALIZABLE a Seq Scan locks the table, and an index only its pages.
-        let has_index = !self.stock.node().plan().to::<NestLoop>().nestParams().is_empty();
-        let must_loop = self.node.state().es_epq_active().is_some() || (has_index && globals::is_serializable());
+        let must_loop = self.node.state().es_epq_active().is_some() || (self.has_index() && globals::is_serializable());
         self.phase = if must_loop { Phase::Rest } else { Phase::Loop };
         self.meter.reset();
     }
@@ -115,17 +123,38 @@ impl<'e> Adaptive<'e> {
         !self.is_drained() && self.meter.rows() < FIRST_PAGE_ROWS && !has_paid && !self.join.is_under_way()
     }
 
+    /// Whether the slices so far have shown what a row costs. With no index, each costs what the first did.
+    fn is_measured(&self) -> bool {
+        let slices = if self.has_index() { TRIAL_SLICES } else { 1 };
+        self.slices >= slices || self.meter.rows() >= 1 << slices
+    }
+
+    fn has_index(&self) -> bool {
+        !self.stock.node().plan().to::<NestLoop>().nestParams().is_empty()
+    }
+
+    /// Tells the other participants the size of this one's backlog, and returns the mean of theirs.
+    fn others_backlog(&mut self) -> usize {
+        let Some(shared) = self.shared.filter(|shared| shared.has_others()) else { return 0 };
+        let own = self.join.inputs().backlog().rows() as u64;
+        let change = own.wrapping_sub(std::mem::replace(&mut self.told_rows, own));
+        // SAFETY: `shared_words` has added this last word, which lasts as long as `shared`.
+        let total = unsafe { AtomicU64::from_ptr(shared.words().cast::<u64>().add(shared.words().len() - 1)) };
+        let total = total.fetch_add(change, Relaxed).wrapping_add(change);
+        total.saturating_sub(own) as usize / (shared.participants() - 1)
+    }
+
     /// Makes sure that the backlog has a row, unless the outer side has ended, and decides whether to switch.
     fn look_ahead(&mut self, filters: &mut [Filter]) -> bool {
         let [_, filters] = &mut self.join.filters_by_side(filters);
         let (is_drained, may_switch) = (self.is_drained(), self.phase == Phase::Loop);
-        let limit = match self.meter.rows() {
-            rows if !is_drained => modest_limit(rows),
-            rows if self.switching.is_partial => (rows / PARTIAL_SHARE + 1) as usize,
-            _ => usize::MAX,
-        };
-        let is_measured = self.slices >= TRIAL_SLICES || self.meter.rows() >= 1 << TRIAL_SLICES;
+        let is_measured = self.is_measured();
         loop {
+            let limit = match self.meter.rows() {
+                rows if !is_drained => modest_limit(rows),
+                rows if self.switching.is_partial => (rows / PARTIAL_SHARE + 1) as usize + self.others_backlog(),
+                _ => usize::MAX,
+            };
             let backlog = self.join.inputs().backlog();
             if backlog.rows() > 0 {
                 let has_paid = match self.switching.after_rows {
@@ -150,7 +179,7 @@ impl<'e> Adaptive<'e> {
                     return has_paid;
                 }
             }
-            let meter = &mut self.meter;
+            let (limit, meter) = (limit - backlog.rows(), &mut self.meter);
             if !self.join.inputs_mut().read_ahead(
                 limit,
                 filters,
@@ -270,16 +299,18 @@ unsafe impl<'e> Execution<'e> for Adaptive<'e> {
     }
 
     fn shared_words(&self, participants: usize) -> usize {
-        self.join.shared_words(participants)
+        self.join.shared_words(participants) + 1
     }
 
     unsafe fn share(&mut self, shared: Shared<'e>) {
+        (self.shared, self.told_rows) = (Some(shared), 0);
         // SAFETY: the caller vouches for it.
         unsafe { self.join.share(shared) }
     }
 
     fn unshare(&mut self) {
         self.report();
+        self.shared = None;
         self.join.unshare();
     }
 

@@ -13,7 +13,7 @@
 
 use std::ffi::CStr;
 
-use pgrx::pg_sys::{self, FuncExpr, JoinType as PgJoin, NestLoop, Node, NodeTag, Oid, SubPlan, Var};
+use pgrx::pg_sys::{self, FuncExpr, JoinType as PgJoin, NestLoop, Node, NodeTag, Oid, OpExpr, SubPlan, Var};
 use winnow_engine::join::{Kind, MAX_KEYS};
 
 use super::JoinSpec;
@@ -102,6 +102,11 @@ pub fn is_costly(qual: Pg<Node>) -> bool {
     sys::contain_leaked_vars(qual) && any_node(qual, |node| is_long(node) || calls(node, &is_users))
 }
 
+/// For `other.id <> t.id`. Unlike a range, it rejects only one value, which an index's order does not put last.
+fn is_inequality(qual: Pg<Node>) -> bool {
+    qual.cast::<OpExpr>().is_some_and(|test| sys::get_oprrest(test.opno()).to_u32() == pg_sys::F_NEQSEL)
+}
+
 /// A filter and the inner side of a key meet rows that the loop never reads, so they must not be able to fail.
 fn sort<'a>(
     sites: &Sites<'a>,
@@ -164,7 +169,9 @@ pub fn adapt<'a>(editor: &mut Editor<'a>, sites: &Sites<'a>, site: &Site<'a>) ->
     // fail, and there could be many more than the index's order has put before it.
     let can_fail = |&qual: &Pg<'a, Node>| conduct_of_expr(sites.statement, qual, &params) != Conduct::Infallible;
     let has_many = !params.is_empty() && !scan.as_ref().is_some_and(TableScan::finds_one_row);
-    let tries_past_match = is_single && !join.inner_unique() && residual.iter().any(|qual| has_many || can_fail(qual));
+    let may_be_rare = |&qual: &Pg<'a, Node>| has_many && !(residual.len() == 1 && is_inequality(qual));
+    let tries_past_match =
+        is_single && !join.inner_unique() && residual.iter().any(|qual| may_be_rare(qual) || can_fail(qual));
     // The index of `ON e.device = a.device AND e.at BETWEEN a.start AND a.stop` finds far fewer pairs than the key does.
     // A Memoize tests each inner row once, and keeps only those that pass.
     let is_tested_more_often = scan
