@@ -135,7 +135,7 @@ fn risk_of(node: Pg<Node>) -> Risk {
         T_List | T_Var | T_Const | T_Param | T_PlaceHolderVar | T_TargetEntry | T_BoolExpr | T_BooleanTest
         | T_NullTest | T_RelabelType | T_CollateExpr | T_CaseExpr | T_CaseWhen | T_CaseTestExpr | T_CoalesceExpr
         | T_RowExpr | T_FieldSelect | T_SQLValueFunction | T_FromExpr | T_JoinExpr | T_RangeTblRef
-        | T_SetOperationStmt | T_CommonTableExpr | T_SortGroupClause | T_CurrentOfExpr => false,
+        | T_SetOperationStmt | T_CommonTableExpr | T_SortGroupClause | T_CurrentOfExpr | T_ArrayCoerceExpr => false,
         T_RangeTblFunction => !is_integer_series(node.to::<pg_sys::RangeTblFunction>().funcexpr()),
         T_SubLink => match node.to::<SubLink>().subLinkType() {
             SubLinkType::ANY_SUBLINK | SubLinkType::ALL_SUBLINK | SubLinkType::EXISTS_SUBLINK => false,
@@ -193,6 +193,18 @@ pub fn constant(expr: Pg<Node>) -> Option<Pg<Const>> {
     }
 }
 
+/// The value of arithmetic on integer literals, as in `BETWEEN 1 AND 1 + 3`, unless that overflows.
+fn folded_integer(expr: Pg<Node>) -> Option<i32> {
+    let literal = |expr: Pg<Node>| Some(constant(expr)?.constvalue().value() as i32);
+    let call = expr.cast::<OpExpr>()?;
+    let [a, b] = call.args().exactly()?.map(literal);
+    match sys::get_opcode(call.opno()).to_u32() {
+        pg_sys::F_INT4PL => a?.checked_add(b?),
+        pg_sys::F_INT4MI => a?.checked_sub(b?),
+        _ => a?.checked_mul(b?),
+    }
+}
+
 /// The value of a LIMIT, if that is a constant.
 pub fn constant_count(count: Option<Pg<Node>>) -> Option<i64> {
     Some(constant(count?)?.constvalue().value() as i64)
@@ -233,6 +245,7 @@ fn is_total(function: Oid, call: Pg<Node>) -> bool {
     is_built_in(function)
         && match &*name {
             _ if widenings.contains(&function.to_u32()) || sums.contains(&function.to_u32()) => true,
+            "int4pl" | "int4mi" | "int4mul" => folded_integer(call).is_some(),
             "date" => function.to_u32() == pg_sys::F_DATE_TIMESTAMP,
             "date_trunc" => call.cast().and_then(truncation_unit).is_some(),
             // The form with an encoding checks its input.

@@ -3,6 +3,7 @@
 pub mod effects;
 pub mod estimates;
 pub mod failure;
+mod guards;
 pub mod hazards;
 pub mod journal;
 pub mod names;

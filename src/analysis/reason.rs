@@ -164,12 +164,13 @@ impl Reason {
                 "an index, a foreign server, another extension or each partition answers it",
                 "That reads, fetches or decodes fewer rows than a hash table would.",
             ),
-            Reason::GroupingSets => {
-                ("grouping sets", "Group by all the columns in a subquery, and apply ROLLUP or CUBE to its result.")
-            }
+            Reason::GroupingSets => (
+                "grouping sets with a constant or repeated key, or GROUPING without sets",
+                "Group by all the columns in a subquery, and apply ROLLUP or CUBE to its result.",
+            ),
             Reason::OtherAggregate => (
                 "an aggregate that does not run on batches, such as an ordered-set one",
-                "Those that do are count, sum, avg, min, max, bool_and and bool_or, with no ORDER BY.",
+                "Those that do are count, sum, avg, min, max, bool_and, bool_or, and stddev and variance of integers, with no ORDER BY.",
             ),
             Reason::TooManyAggregates => {
                 ("limit: more than 256 aggregates, or 4 DISTINCT arguments", "Compute them in several queries.")

@@ -95,3 +95,13 @@ fn a_foreign_table_is_read_once() {
         assert_eq!(session.value(runs), (before + 1).to_string(), "{query}");
     }
 }
+
+#[test]
+fn lists_of_varchars_and_sums_of_literals_cannot_fail() {
+    let (_server, mut session) = with_tables();
+    session.run("ALTER TABLE a ALTER t TYPE varchar(20); ANALYZE a");
+    session.check("WinnowMark", "SELECT id FROM a WHERE t IN ('w1', 'w2') OR k IN (SELECT k FROM b WHERE j < 1 + 3)");
+    // Stock's planner drops this subquery unseen.
+    let dropped = "SELECT count(*) FROM a WHERE true OR k IN (SELECT k FROM b WHERE j < 2147483647 + 3)";
+    assert_eq!(session.run("SET winnow.mode = force").value(dropped), "20000");
+}

@@ -84,3 +84,30 @@ fn a_join_is_not_read_past_the_row_at_which_stock_stops() {
         }
     }
 }
+
+#[test]
+fn a_division_that_guards_itself_is_no_trap() {
+    let (_server, mut session) = with_tables();
+    for (value, is_trap) in [
+        ("id / nullif(j, 0)", false),
+        ("n / nullif(j::numeric, 0.0)", false),
+        ("CASE WHEN j > 0 THEN id / j END", false),
+        ("CASE WHEN 0 <> j THEN 1 + n / j END", false),
+        ("CASE j WHEN 0 THEN 0 ELSE id % j END", false),
+        ("CASE WHEN j <= 0 THEN 0 WHEN id > 9 THEN id / j::float8 END", false),
+        ("id / nullif(j, 1)", true),
+        ("CASE WHEN j >= 0 THEN id / j END", true),
+        ("CASE WHEN j > 0 THEN j / id END", true),
+        ("CASE WHEN j > 0 THEN 0 ELSE id / j END", true),
+        ("CASE WHEN j = 0 THEN id / j END", true),
+        ("CASE WHEN n > 0 THEN id / n::int END", true),
+    ] {
+        let query = format!("SELECT count(*) FROM a WHERE {value} > (SELECT avg(b.j) FROM b WHERE b.k = a.k)");
+        let plan = session.explain("auto", "COSTS", &query);
+        assert_eq!(!plan.0.to_string().contains("grouped once"), is_trap, "{value}");
+        if !is_trap {
+            let few = format!("{query} AND id < 300");
+            assert_eq!(session.answer_in("force", &few), session.answer_in("off", &few), "{value}");
+        }
+    }
+}

@@ -10,13 +10,17 @@ pub struct Trap {
     guard: &'static str,
 }
 
-pub const TRAPS: [Trap; 7] = [
+pub const TRAPS: [Trap; 10] = [
     Trap { value: "(60 / @.i2)", guard: "@.i2 <> 0" },
     Trap { value: "(900 / (@.id - 37))", guard: "@.id <> 37" },
     Trap { value: "(@.id % (@.i4 - 7))", guard: "@.i4 <> 7" },
     Trap { value: "substr(@.tx, 2)::int", guard: "@.tx LIKE 'k%'" },
     Trap { value: "@.i8::int4", guard: "@.i8 < 9999" },
     Trap { value: "(@.f8 * 4)::int4", guard: "@.f8 <> 'NaN'" },
+    Trap { value: "(CASE WHEN @.i2 >= 0 THEN 60 / @.i2 ELSE 1 + 3 END)", guard: "@.i2 <> 0" },
+    // These two guard themselves.
+    Trap { value: "(60 / nullif(@.i2, 0))", guard: "true" },
+    Trap { value: "(CASE @.i2 WHEN 0 THEN 2 * 3 ELSE @.id / @.i2 END)", guard: "true" },
     // The rows on which this fails have been deleted.
     Trap { value: "(@.id / (@.id % 17 - 5))", guard: "true" },
 ];
