@@ -47,8 +47,13 @@ fn group_bytes(spec: &Spec, child: Pg<Path>) -> f64 {
     f64::from(child.pathtarget().width()) + STATE_BYTES * spec.calls.len() as f64
 }
 
+/// A row counts once for each grouping set.
+fn fed_rows(spec: &Spec, child: Pg<Path>) -> f64 {
+    child.rows() * spec.sets.members.len().max(1) as f64
+}
+
 fn table_bytes(spec: &Spec, groups: f64, child: Pg<Path>) -> f64 {
-    groups.min(child.rows()) * (group_bytes(spec, child) + DIRECTORY_BYTES)
+    groups.min(fed_rows(spec, child)) * (group_bytes(spec, child) + DIRECTORY_BYTES)
 }
 
 /// The share of a participant's groups that its table holds.
@@ -59,18 +64,20 @@ pub fn kept_share(spec: &Spec, groups: f64, child: Pg<Path>) -> f64 {
 /// Removing repeated arguments is not charged for, since stock does not charge for the sorts that do it.
 pub fn of(spec: &Spec, work: &Work, child: Pg<Path>, workers: i32) -> Cost {
     let (operator, divisor) = (globals::cpu_operator_cost(), parallel_divisor(workers));
-    let (calls, own_groups) = (spec.calls.len() as f64, work.groups.min(child.rows()));
-    let spilled_rows = child.rows() * (1.0 - kept_share(spec, work.groups, child));
+    let rows = fed_rows(spec, child);
+    let (calls, own_groups) = (spec.calls.len() as f64, work.groups.min(rows));
+    let spilled_rows = rows * (1.0 - kept_share(spec, work.groups, child));
     let shuffled_rows = spilled_rows.max(if workers > 0 { own_groups } else { 0.0 });
 
-    let keys: f64 = spec.keys.iter().map(|key| key.equality.encoding().cost()).sum();
+    let key_cost = |key: usize| spec.keys[key].equality.encoding().cost();
+    let sets = spec.sets();
+    let keys = sets.iter().flatten().copied().map(key_cost).sum::<f64>() / sets.len() as f64;
     let miss = if table_bytes(spec, work.groups, child) > CACHED_BYTES { CACHE_MISS } else { 0.0 };
-    let by_row = CALL_BY_ROW * work.arguments_by_row as f64;
-    let row =
-        (ROW + keys + miss + by_row + CALL * (calls + spec.order.len() as f64)) * operator + work.arguments.per_tuple;
+    let arguments = CALL_BY_ROW * work.arguments_by_row as f64 * operator + work.arguments.per_tuple;
+    let row = (ROW + keys + miss + CALL * (calls + spec.order.len() as f64)) * operator;
     let disk = spilled_rows * group_bytes(spec, child) / f64::from(pg_sys::BLCKSZ) * 2.0 * globals::seq_page_cost();
     let startup = child.total_cost() + work.arguments.startup + work.filter.startup;
-    let startup = startup + child.rows() * row + shuffled_rows * SHUFFLE * operator + disk;
+    let startup = startup + child.rows() * arguments + rows * row + shuffled_rows * SHUFFLE * operator + disk;
     let group = OUTPUT_ROW * globals::cpu_tuple_cost() + work.filter.per_tuple;
     Cost { rows: sys::clamp_row_est(work.rows / divisor), startup, total: startup + work.groups / divisor * group }
 }

@@ -57,7 +57,7 @@ impl<'e> GroupingRun<'e> {
         spec.keys.iter().for_each(|key| check_execute_privilege(key.equality.function()));
         spec.calls.iter().for_each(|call| check_aggregate_privilege(call.aggregate));
         let layout = Layout::new(node.scan(), &spec, node.returned());
-        let (engine_spec, mut feed) = (layout.engine_spec(), Feed::new(node, &layout, spec.is_plain));
+        let (engine_spec, mut feed) = (layout.engine_spec(), Feed::new(node, &layout, &spec));
         Self {
             node: node.state(),
             plan: compile(node.state(), &engine_spec, &mut feed, node.limits()),

@@ -4,6 +4,7 @@ use pgrx::pg_sys::{ExprContext, PlanState};
 use winnow_engine::group::{Input, Plan};
 use winnow_engine::rows::{Batch, Column, Decimal, Field};
 
+use super::Spec;
 use super::layout::{Conversion, Layout, Load};
 use crate::analysis::hazards::ReadAhead;
 use crate::expr::datum::Arena;
@@ -32,15 +33,21 @@ pub struct Feed<'e> {
     batch: Batch,
     size: BatchSize,
     rows_read: usize,
-    /// The next pass over the rows that have been read.
-    pass: usize,
+    /// The columns that are NULL in each grouping set. A plain GROUP BY is one set.
+    absent: Vec<Vec<usize>>,
+    set_column: Option<usize>,
+    /// The sets with no key, which have a group even if there is no row.
+    empty_sets: Vec<usize>,
+    /// The passes that the rows which have been read still need, last first: each a DISTINCT argument's and a set's.
+    pending: Vec<(Option<usize>, usize)>,
+    /// The one that the batch is of.
+    current: Option<(Option<usize>, usize)>,
     passes: usize,
-    is_plain: bool,
     is_exhausted: bool,
 }
 
 impl<'e> Feed<'e> {
-    pub fn new(node: &Started<'e>, layout: &Layout<'e>, is_plain: bool) -> Self {
+    pub fn new(node: &Started<'e>, layout: &Layout<'e>, spec: &Spec) -> Self {
         let (state, estate) = (node.state(), node.state().state());
         let child = state.lefttree().expect("a grouping has a child");
         let access = Access { read_ahead: ReadAhead::Freely, is_drained: true, open_own };
@@ -56,6 +63,12 @@ impl<'e> Feed<'e> {
                 sys::CreateExprContext(estate),
             )
         };
+        let sets = spec.sets();
+        let absent_from = |set: &Vec<usize>| {
+            let keys = (0..spec.keys.len()).filter(|key| !set.contains(key)).map(|key| &layout.keys[key]);
+            keys.flat_map(|key| [key.value, key.key]).collect()
+        };
+        let has_total = spec.is_plain || layout.set_column.is_some();
         Self {
             child,
             computer,
@@ -68,9 +81,12 @@ impl<'e> Feed<'e> {
             batch: Batch::default(),
             size: BatchSize::default(),
             rows_read: 0,
-            pass: 0,
+            absent: sets.iter().map(absent_from).collect(),
+            set_column: layout.set_column,
+            empty_sets: (0..sets.len()).filter(|&set| has_total && sets[set].is_empty()).collect(),
+            pending: Vec::new(),
+            current: None,
             passes: layout.passes(),
-            is_plain,
             is_exhausted: false,
         }
     }
@@ -87,7 +103,8 @@ impl<'e> Feed<'e> {
     /// A child with changed parameters rescans when it is next read.
     pub fn restart(&mut self) {
         self.computer.rescan();
-        (self.rows_read, self.pass, self.is_exhausted) = (0, 0, false);
+        self.pending.clear();
+        (self.rows_read, self.is_exhausted) = (0, false);
         if !self.child.awaits_rescan() {
             // SAFETY: the child is ours.
             unsafe { sys::ExecReScan(self.child) };
@@ -140,23 +157,33 @@ impl<'e> Feed<'e> {
 // SAFETY: the batch points into the computer and the keys' memory, which change only in the next call.
 unsafe impl Input for Feed<'_> {
     fn read(&mut self) -> Option<&Batch> {
-        let mut len = if self.pass > 0 { self.batch.len } else { 0 };
-        while len == 0 && !self.is_exhausted {
+        let mut len = self.batch.len;
+        while self.pending.is_empty() && !self.is_exhausted {
             let rows = self.rows_read.max(FIRST_BATCH_ROWS).min(self.size.rows);
             let read = self.computer.advance((rows, self.size.bytes), None);
-            (len, self.is_exhausted) = (read.unwrap_or(0), read.is_none());
+            (len, self.is_exhausted, self.current) = (read.unwrap_or(0), read.is_none(), None);
             self.rows_read += len;
-            // A row that counts for nothing makes sure that there is a group.
-            if self.is_exhausted && self.is_plain && self.rows_read == 0 {
-                self.load(1, None);
-                return Some(&self.batch);
+            if len > 0 {
+                let sets = |pass| (0..self.absent.len()).map(move |set| (Some(pass), set));
+                self.pending.extend((0..self.passes).flat_map(sets).rev());
+            } else if self.is_exhausted && self.rows_read == 0 {
+                // A row that counts for nothing makes sure that there is a group.
+                self.pending.extend(self.empty_sets.iter().map(|&set| (None, set)));
+                len = 1;
             }
         }
-        (len > 0).then(|| {
-            self.load(len, Some(self.pass));
-            self.pass = (self.pass + 1) % self.passes;
-            &self.batch
-        })
+        let (pass, set) = self.pending.pop()?;
+        // Each set of a ROLLUP only lacks more keys than the one before.
+        let before = self.current.replace((pass, set)).filter(|before| before.0 == pass).map(|before| before.1);
+        let before =
+            before.filter(|&before| self.absent[before].iter().all(|column| self.absent[set].contains(column)));
+        if before.is_none() {
+            self.load(len, pass);
+        }
+        let is_new = |column: &&usize| before.is_none_or(|before| !self.absent[before].contains(column));
+        self.absent[set].iter().filter(is_new).for_each(|&column| self.batch.columns[column].fill_nulls(len));
+        self.set_column.iter().for_each(|&column| self.batch.columns[column].words[..len].fill(set as u64));
+        Some(&self.batch)
     }
 }
 
@@ -178,6 +205,7 @@ fn blank(conversion: Conversion, columns: &mut [Column], len: usize) {
         Conversion::Presence | Conversion::NotFinite { .. } => columns[0].words[..len].fill(0),
         Conversion::WordOr(neutral) => columns[0].words[..len].fill(neutral),
         Conversion::Widen => columns[0].words[..len].fill((-0f64).to_bits()),
+        Conversion::Square => blank(Conversion::Decimal { is_numeric: false }, columns, len),
         Conversion::Decimal { is_numeric } => {
             columns[..2].iter_mut().for_each(|column| column.words[..len].fill(0));
             columns[2..].iter_mut().take(is_numeric.into()).for_each(all_null);
@@ -205,6 +233,11 @@ fn convert(conversion: Conversion, from: &Column, columns: &mut [Column], len: u
         Conversion::Widen => each(from, to, len, (-0f64).to_bits(), |word| f64::from(single(word)).to_bits()),
         Conversion::NotFinite { is_single: true } => each(from, to, len, 0, |word| (!single(word).is_finite()).into()),
         Conversion::NotFinite { .. } => each(from, to, len, 0, |word| (!f64::from_bits(word).is_finite()).into()),
+        Conversion::Square => {
+            for (half, to) in columns[..2].iter_mut().enumerate() {
+                each(from, to, len, 0, |word| Decimal::of_integer(word.wrapping_mul(word) as i64).words()[half]);
+            }
+        }
         Conversion::Decimal { .. } => {
             for (half, to) in columns[..2].iter_mut().enumerate() {
                 each(from, to, len, 0, |word| Decimal::of_integer(word as i64).words()[half]);

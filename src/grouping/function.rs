@@ -3,6 +3,7 @@
 use pgrx::pg_sys::{self, Aggref};
 use serde::{Deserialize, Serialize};
 
+use super::spread::Spread;
 use super::{Call, Key, Order};
 use crate::expr::tree::is_ordered_as_integer;
 use crate::pg::{Pg, compat, sys};
@@ -23,6 +24,7 @@ pub enum Function {
     Count,
     Sum(Number),
     Average(Number),
+    Spread(Spread),
     /// Of signed words: `min`, `max`, `bool_and` and `bool_or`.
     Least,
     Greatest,
@@ -55,7 +57,7 @@ impl Function {
             _ => match &*sys::function_name(call.aggfnoid()) {
                 "min" => Self::extreme(call, false)?,
                 "max" => Self::extreme(call, true)?,
-                _ => return None,
+                _ => Self::Spread(Spread::of(call.aggfnoid().to_u32())?),
             },
         })
     }

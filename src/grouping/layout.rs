@@ -6,6 +6,7 @@ use winnow_engine::rows::Field;
 
 use super::function::{Function, Number};
 use super::plan::scan_var;
+use super::spread::Spread;
 use super::{Call, Order, Spec};
 use crate::expr::datum::Type;
 use crate::expr::equality::{Equality, KeyEncoding};
@@ -32,6 +33,8 @@ pub enum Conversion {
     Decimal {
         is_numeric: bool,
     },
+    /// The same two words for the square of a narrow integer.
+    Square,
 }
 
 /// With several DISTINCT arguments, each batch is fed once for each of them, with NULL for the others.
@@ -46,7 +49,7 @@ pub struct Load {
 }
 
 /// Where a column of the scan tuple comes from. The numbers are columns of the engine's output.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub enum Origin {
     Column(usize),
     /// The key of a string, from which that is made again.
@@ -68,6 +71,17 @@ pub enum Origin {
         sum: usize,
         has_rest: bool,
         count: Option<usize>,
+    },
+    Spread {
+        spread: Spread,
+        count: usize,
+        sum: usize,
+        squares: usize,
+    },
+    /// The result of GROUPING, by the number of the group's set.
+    OfSet {
+        set: usize,
+        results: Vec<u64>,
     },
     Float {
         sum: usize,
@@ -94,6 +108,8 @@ pub struct Layout<'e> {
     /// The keys of the groups, and then the DISTINCT arguments.
     pub keys: Vec<KeyColumns<'e>>,
     pub key_exprs: Vec<usize>,
+    /// With grouping sets, one more key is the number of a row's set.
+    pub set_column: Option<usize>,
     /// For each column that is compared.
     pub orders: Vec<(usize, Pg<'e, Node>, Order)>,
     /// For each returned column.
@@ -109,6 +125,8 @@ impl<'e> Layout<'e> {
         let mut this = Self { group_keys: spec.keys.len(), ..Self::default() };
         spec.keys.iter().for_each(|key| this.add_key(scan_var(scan, key.column), key.equality, None));
         let first_call = scan.custom_scan_tlist().len() - spec.calls.len();
+        let first_test = first_call - spec.sets.tests.len();
+        this.set_column = (!spec.sets.members.is_empty()).then(|| this.add_column(Field::Word(2)));
         let mut kept = Vec::new();
         for &(position, order) in &spec.order {
             let column = this.copy(scan_var(scan, position), None);
@@ -119,6 +137,10 @@ impl<'e> Layout<'e> {
             let key = spec.keys.iter().position(|key| key.column == position).map(|index| &this.keys[index]);
             let origin = match (position.checked_sub(first_call), key) {
                 (Some(call), _) => this.add_call(spec.calls[call], exprs_of(scan, 0).get(call).expect("an argument")),
+                _ if position >= first_test => Origin::OfSet {
+                    set: this.set_column.expect("GROUPING has sets"),
+                    results: spec.sets.results(position - first_test),
+                },
                 (_, Some(key)) if key.equality.encoding() == KeyEncoding::String => Origin::String(key.key),
                 (_, Some(key)) if key.equality.encoding().is_exact() => Origin::Column(key.key),
                 (_, key) => {
@@ -208,9 +230,11 @@ impl<'e> Layout<'e> {
         });
         known.unwrap_or_else(|| {
             let column = self.add_column(Field::Word(8));
-            if let Conversion::Decimal { is_numeric } = conversion {
-                self.fields.extend([Field::Word(8)].into_iter().chain(is_numeric.then_some(Field::Bytes)));
-            }
+            self.fields.extend(match conversion {
+                Conversion::Decimal { is_numeric: true } => &[Field::Word(8), Field::Bytes][..],
+                Conversion::Decimal { .. } | Conversion::Square => &[Field::Word(8)],
+                _ => &[],
+            });
             self.loads.push(load(column));
             self.accumulators.push((make(column), is_distinct, Some(load(column))));
             column
@@ -282,6 +306,13 @@ impl<'e> Layout<'e> {
                     is_average,
                 }
             }
+            Function::Spread(spread) => Origin::Spread {
+                spread,
+                count: self.count(argument, None),
+                sum: self.word(argument, Sum),
+                squares: self
+                    .accumulate(argument, Conversion::Square, |low| DecimalSum { words: [low, low + 1], rest: None }),
+            },
             Function::First { order, later_wins_tie } => {
                 let column = self.copy(expr, Some(0));
                 self.orders.push((column, expr, order));
@@ -293,7 +324,7 @@ impl<'e> Layout<'e> {
 
     /// With DISTINCT arguments, a first stage groups by those too. Its rows all have the same value for such a call.
     pub fn engine_spec(&self) -> engine::Spec {
-        let keys = |count: usize| self.keys[..count].iter().map(|key| key.key).collect();
+        let keys = |count: usize| self.keys[..count].iter().map(|key| key.key).chain(self.set_column).collect();
         let all = self.accumulators.iter();
         let once = all.clone().flat_map(|(accumulator, is_distinct, _)| match *accumulator {
             Accumulator::Sum(column) if *is_distinct => vec![Accumulator::Greatest(column)],

@@ -7,6 +7,7 @@ use winnow_engine::group::Operations;
 use winnow_engine::rows::{Column, Decimal};
 
 use super::Order;
+use super::spread::{Moments, Spread};
 use crate::expr::datum::{Arena, contents, is_toasted};
 use crate::expr::numeric::{self, Parts};
 use crate::expr::tree::{float_order, is_ordered_as_integer};
@@ -122,25 +123,37 @@ impl<'e> Values<'e> {
             self.sum[..pg_sys::VARHDRSZ].copy_from_slice(&header.to_ne_bytes());
             return &self.sum;
         }
-        let (mut own, mut arena, context) = (Column::new(2), Arena::default(), self.context);
+        let (mut own, mut arena) = (Column::new(2), Arena::default());
         numeric::put(decimal, &mut own, 0, &mut arena);
         numeric::put(Decimal::of_integer(count.unwrap_or(1) as i64), &mut own, 1, &mut arena);
         let addends = numerics.into_iter().flatten().map(|word| (pg_sys::F_NUMERIC_ADD, word));
-        // SAFETY: each function gets two numerics, and the result is copied before the next reset.
+        let steps = addends.chain(count.map(|_| (pg_sys::F_NUMERIC_DIV, own.words[1])));
+        // SAFETY: each function gets two numerics.
         unsafe {
-            guard(|guard| reset(guard, context));
-            let total = in_context(context.ecxt_per_tuple_memory(), || {
-                let steps = addends.chain(count.map(|_| (pg_sys::F_NUMERIC_DIV, own.words[1])));
-                steps.fold(own.words[0], |total, (function, word)| {
-                    sys::OidFunctionCall2Coll(function.into(), pg_sys::InvalidOid, total.into(), word.into()).value()
-                        as u64
+            self.result_of(|| {
+                steps.fold(own.words[0].into(), |total, (function, word)| {
+                    sys::OidFunctionCall2Coll(function.into(), pg_sys::InvalidOid, total, word.into())
                 })
-            });
+            })
+        }
+    }
+
+    /// There must be enough values for a result.
+    pub fn finish(&mut self, spread: Spread, moments: &Moments) -> &[u8] {
+        let state = std::ptr::from_ref(moments).into();
+        // SAFETY: the function only reads its state.
+        unsafe { self.result_of(|| sys::OidFunctionCall1Coll(spread.final_function(), pg_sys::InvalidOid, state)) }
+    }
+
+    /// # Safety
+    /// The calls must give a numeric.
+    unsafe fn result_of(&mut self, calls: impl FnOnce() -> pg_sys::Datum) -> &[u8] {
+        // SAFETY: the result is copied before the next reset.
+        unsafe {
+            guard(|guard| reset(guard, self.context));
+            let result = in_context(self.context.ecxt_per_tuple_memory(), calls).cast_mut_ptr::<u8>();
             self.sum.clear();
-            self.sum.extend_from_slice(std::slice::from_raw_parts(
-                total as *const u8,
-                pgrx::varsize_any(total as *const _),
-            ));
+            self.sum.extend_from_slice(std::slice::from_raw_parts(result, pgrx::varsize_any(result.cast())));
         }
         check_interrupts();
         &self.sum

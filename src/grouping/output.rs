@@ -7,6 +7,7 @@ use winnow_engine::rows::{Batch, Column, Decimal};
 
 use super::layout::Origin;
 use super::operations::Values;
+use super::spread::Moments;
 use crate::expr::datum::Arena;
 use crate::expr::keys::restore;
 use crate::expr::{numeric, strings};
@@ -25,7 +26,7 @@ pub struct Returned {
 
 impl Returned {
     pub fn new(origins: &[Origin]) -> Self {
-        let columns = origins.iter().map(|&origin| (origin, Column::default())).collect();
+        let columns = origins.iter().map(|origin| (origin.clone(), Column::default())).collect();
         Self { columns, arena: Arena::default(), postponed: 0..0, window: None }
     }
 
@@ -120,6 +121,20 @@ impl Returned {
                         unsafe { put_numeric(sum, count, values, (own, row), arena) };
                     }
                 }
+                Origin::OfSet { set, ref results } => {
+                    own.words.iter_mut().zip(words(set)).for_each(|(to, &set)| *to = results[set as usize]);
+                }
+                Origin::Spread { spread, count, sum, squares } => {
+                    for row in 0..len {
+                        let squares = Decimal::from_words([words(squares)[row], words(squares + 1)[row]]);
+                        let moments = Moments::new(words(count)[row], words(sum)[row], squares);
+                        match spread.exactly(&moments) {
+                            Some(Decimal::NONE) => own.set_null(row),
+                            Some(value) => numeric::put(value, own, row, arena),
+                            None => put_copy(values.finish(spread, &moments), (own, row), arena),
+                        }
+                    }
+                }
                 Origin::Float { sum, count, not_finite, is_single, is_average } => {
                     for (row, (&word, &count)) in words(sum).iter().zip(words(count)).enumerate() {
                         let sum = if is_single { f32::from_bits(word as u32).into() } else { f64::from_bits(word) };
@@ -170,9 +185,12 @@ unsafe fn put_numeric(
         return numeric::put(value, column, row, arena);
     }
     // SAFETY: the caller vouches for it.
-    let total = unsafe { values.total([rest, None], sum, count) };
-    let copy = arena.allocate(total.len());
-    copy.copy_from_slice(total);
+    put_copy(unsafe { values.total([rest, None], sum, count) }, (column, row), arena);
+}
+
+fn put_copy(value: &[u8], (column, row): (&mut Column, usize), arena: &mut Arena) {
+    let copy = arena.allocate(value.len());
+    copy.copy_from_slice(value);
     (column.words[row], column.lens[row]) = (copy.as_ptr() as u64, copy.len() as u32);
 }
 

@@ -8,15 +8,19 @@ use crate::analysis::estimates::cost_of;
 use crate::analysis::{hazards, tree};
 use crate::expr::tree::count_unknown;
 use crate::node::explain::Printer;
-use crate::node::path::{Children, Offers, Template, can_do_without_leader, prefers_workers, retain_paths};
+use crate::node::path::{
+    Children, Offers, Template, can_do_without_leader, parallel_divisor, prefers_workers, retain_paths,
+};
 use crate::node::plan::{NewPlan, entries, exprs_of, reference, spec_of};
 use crate::node::stock_paths;
-use crate::pg::{List, Pg, Tree, globals, make, settings, sys};
+use crate::pg::walk::substitute;
+use crate::pg::{List, Pg, globals, make, settings, sys};
 
 /// A node that could produce a relation.
 pub struct Candidate<'a> {
     pub root: Pg<'a, PlannerInfo>,
-    /// Its lists of expressions are the arguments of the calls, and the calls.
+    /// Its lists of expressions are the arguments of the calls; the results, which are the calls after those of
+    /// GROUPING; and with grouping sets, the keys as the outputs spell them.
     pub template: Template<'a>,
     pub spec: Spec,
     pub groups: f64,
@@ -32,7 +36,7 @@ const FUZZ: f64 = 1.01;
 fn sorts_to_group(top: Pg<Path>) -> bool {
     use NodeTag::*;
     match top.tag() {
-        T_AggPath | T_GroupPath | T_UpperUniquePath | T_GatherMergePath => {
+        T_AggPath | T_GroupPath | T_GroupingSetsPath | T_UpperUniquePath | T_GatherMergePath => {
             tree::children_of_path(top).into_iter().any(|child| child.tag() == T_SortPath || sorts_to_group(child))
         }
         _ => false,
@@ -66,6 +70,22 @@ impl<'a> Candidate<'a> {
         retain_paths(self.template.relation, |path| !sorts_to_group(path) || path.startup_cost() * FUZZ < start);
     }
 
+    /// Workers claim partitions only while the leader keeps up with their rows. So however many groups there are, they
+    /// take no longer than if the leader finished all. That does not hold if the workers had better sort them too.
+    fn gather(&self, partial: Pg<'a, Path>) -> Pg<'a, Path> {
+        if self.feeds_window {
+            return stock_paths::gather_for_window(self.root, partial, self.stock.rows());
+        }
+        let gather = stock_paths::gather(self.root, partial, self.stock.rows());
+        if self.root.sort_pathkeys().is_empty() {
+            let finishing =
+                (partial.total_cost() - partial.startup_cost()) * parallel_divisor(partial.parallel_workers());
+            // SAFETY: any cost is harmless.
+            unsafe { set!(gather, total_cost: gather.total_cost().min(gather.startup_cost() + finishing)) };
+        }
+        gather
+    }
+
     /// Offers a serial path, a partial one and a Gather above that, each under what `finish` adds. `child` gives a
     /// complete or a partial path, which is new if it belongs to the same relation. Returns the costs of the first two.
     pub fn offer(
@@ -85,8 +105,7 @@ impl<'a> Candidate<'a> {
             child(is_partial).filter(is_possible).map(|child| finish(self.path(child, is_partial)))
         };
         let (serial, partial) = (path(false), path(true));
-        let gather = if self.feeds_window { stock_paths::gather_for_window } else { stock_paths::gather };
-        let gather = path(true).map(|partial| gather(self.root, partial, self.stock.rows()));
+        let gather = path(true).map(|partial| self.gather(partial));
         let costs = [serial, gather].map(|path| path.map_or(f64::INFINITY, |path| path.total_cost()));
         let wants_workers = partial
             .is_some_and(|partial| settings::is_forced() || prefers_workers(self.root, partial, costs, self.stock));
@@ -120,15 +139,22 @@ pub fn argument_of(call: Pg<Aggref>) -> Pg<Node> {
     }
 }
 
-/// Gives the node its scan tuple. The calls move there, since `set_plan_references` must find them whole.
+/// Gives the node its scan tuple. The results move there, since `set_plan_references` must find them whole.
+///
+/// From 18 on, an output marks a key as one that a grouping set can make NULL. The scan tuple and the arguments get
+/// the same marks, since one column cannot be found under two spellings.
 pub fn describe(plan: NewPlan) {
-    let (scan, calls) = (plan.scan, exprs_of(plan.scan, 1));
+    let (scan, results, spec) = (plan.scan, exprs_of(plan.scan, 1), spec_of::<Spec>(plan.scan));
     let child = scan.custom_plans().first().expect("a grouping has a child");
-    let columns = child.targetlist().iter().map(|entry| entry.expr().deep_copy());
+    let mut columns = Vec::from_iter(child.targetlist().iter().map(|entry| entry.expr().deep_copy()));
+    let keys = spec.keys.iter().zip(exprs_of(scan, 2).iter());
+    let marked = Vec::from_iter(keys.map(|(key, spelt)| (std::mem::replace(&mut columns[key.column], spelt), spelt)));
     // SAFETY: the trees are the node's own copies.
     unsafe {
-        let arguments = List::<Node>::NIL.append(exprs_of(scan, 0).tree());
-        set!(scan, custom_scan_tlist: entries(columns.chain(calls.iter())).raw(), custom_exprs: arguments.raw());
+        let mark = |node| marked.iter().find(|(plain, _)| sys::equal(*plain, node)).map(|(_, spelt)| spelt.deep_copy());
+        let arguments = List::<Node>::NIL.append(substitute(exprs_of(scan, 0), mark));
+        let tuple = entries(columns.into_iter().chain(results.iter()));
+        set!(scan, custom_scan_tlist: tuple.raw(), custom_exprs: arguments.raw());
     }
 }
 
@@ -141,5 +167,6 @@ pub(super) fn scan_var(scan: Pg<CustomScan>, position: usize) -> Pg<Node> {
 pub fn explain<'a>(scan: Pg<'a, CustomScan>, printer: &Printer<'a>) {
     let spec: Spec = spec_of(scan);
     printer.expressions(c"Group Key", spec.keys.iter().map(|key| scan_var(scan, key.column)).collect());
+    printer.count(c"Sets", spec.sets.members.len() as u64);
     printer.expressions(c"First By", spec.order.iter().map(|&(column, _)| scan_var(scan, column)).collect());
 }

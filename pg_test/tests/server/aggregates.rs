@@ -28,6 +28,22 @@ fn every_aggregate_gives_stocks_result_for_every_kind_of_key() {
 }
 
 #[test]
+fn the_spread_of_integers_has_stocks_digits() {
+    let (_server, mut session) = with_tables();
+    let calls = ["stddev", "stddev_samp", "stddev_pop", "variance", "var_samp", "var_pop"];
+    session.in_every_setting(|session, is_parallel, _| {
+        for value in
+            ["j", "j::int2", "hashint4(id)", "hashint4(id) >> id % 31", "-2147483648 + id % 2", "(id = 5)::int"]
+        {
+            let all = calls.map(|call| format!("{call}({value})")).join(", ");
+            for rest in ["GROUP BY id % 3000", "GROUP BY id % 15000", "", "WHERE id < 0"] {
+                session.check(&name(AGGREGATE, is_parallel), &format!("SELECT {all} FROM a {rest}"));
+            }
+        }
+    });
+}
+
+#[test]
 fn groups_are_sorted_instead_of_their_rows() {
     let (_server, mut session) = with_tables();
     // The planner expects few rows, and a group for each.
@@ -292,7 +308,7 @@ fn winnow_explain_says_why_a_grouping_stays_with_stock() {
         ("SELECT j, count(*) FROM a GROUP BY j", "GROUP BY|WinnowAggregate"),
         ("SELECT k FROM a UNION SELECT k FROM b", "UNION|WinnowUnion"),
         ("SELECT DISTINCT ON (j) * FROM a ORDER BY j, id", "DISTINCT ON|WinnowDistinct"),
-        ("SELECT j, count(*) FROM a GROUP BY ROLLUP (j)", "GROUP BY|grouping sets"),
+        ("SELECT j, count(*) FROM a GROUP BY ROLLUP (j, current_date)", "GROUP BY|grouping sets"),
         (
             "SELECT percentile_disc(0.5) WITHIN GROUP (ORDER BY id) FROM a",
             "aggregate|an aggregate that does not run on batches",

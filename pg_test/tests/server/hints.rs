@@ -152,11 +152,12 @@ fn hints_for_groupings_work() {
     ] {
         follow(&mut session, words, query, ("", followed), node);
     }
-    let hint = session.value("SELECT hint FROM winnow.explain('SELECT j, count(*) FROM a GROUP BY ROLLUP (j)')");
+    let hint =
+        session.value("SELECT hint FROM winnow.explain('SELECT j, count(*) FROM a GROUP BY ROLLUP (j, current_date)')");
     assert!(hint.contains("apply ROLLUP or CUBE to its result"));
     session.check(
         "WinnowAggregate",
-        "SELECT j, sum(n) FROM (SELECT j, count(*) AS n FROM a GROUP BY j) s GROUP BY ROLLUP (j)",
+        "SELECT j, sum(n) FROM (SELECT j, count(*) AS n FROM a GROUP BY j) s GROUP BY ROLLUP (j, current_date)",
     );
 }
 

@@ -10,6 +10,7 @@ mod expressions;
 mod failures;
 mod filters;
 mod fuzzer;
+mod grouping_sets;
 mod hash_join;
 mod hints;
 mod hooks;

@@ -61,7 +61,10 @@ fn only_a_costly_statement_that_is_not_served_has_a_reason() {
             "SELECT FROM a JOIN b USING (j) WHERE b.id < 9 AND a.k NOT IN (SELECT k FROM b WHERE random() < 2)",
             "volatile function or row lock",
         ),
-        ("SELECT j FROM a GROUP BY ROLLUP (j)", "grouping sets"),
+        (
+            "SELECT j FROM a GROUP BY ROLLUP (j, current_date)",
+            "grouping sets with a constant or repeated key, or GROUPING without sets",
+        ),
         ("SELECT FROM a WHERE j = 1", ""),
         ("SELECT FROM a JOIN b USING (id) WHERE id = 7", ""),
     ] {

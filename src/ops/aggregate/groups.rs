@@ -1,14 +1,14 @@
 //! GROUP BY, and aggregates without it.
 
-use pgrx::pg_sys::{Aggref, Node, NodeTag};
+use pgrx::pg_sys::{Aggref, GroupingFunc, Node};
 
-use super::AGGREGATE;
 use super::site::{Proposal, Site};
+use super::{AGGREGATE, sets};
 use crate::analysis::estimates::cost_of;
 use crate::analysis::{Reason, require};
 use crate::grouping::{Call, Spec, argument_of};
 use crate::node::path::Offers;
-use crate::pg::walk::{any_node, each_node};
+use crate::pg::walk::each_node;
 use crate::pg::{List, Pg, Tree, compat, sys};
 
 /// Each aggregate is compared with those before it, and holds columns of its own.
@@ -26,8 +26,6 @@ fn propose(site: Site) -> Result<Proposal, Reason> {
     let (root, query, target) = (site.root, site.root.parse(), site.relation.reltarget());
     let having = List::of(query.havingQual());
     let outputs = [target.exprs().tree(), having.tree()];
-    let asks_for_set = outputs.into_iter().any(|tree| any_node(tree, |node| node.tag() == NodeTag::T_GroupingFunc));
-    require(query.groupingSets().is_empty() && !asks_for_set, Reason::GroupingSets)?;
     let mut uses: Vec<Pg<Aggref>> = Vec::new();
     outputs.into_iter().for_each(|tree| each_node(tree, |node| uses.extend(node.cast::<Aggref>())));
     let mut aggregates: Vec<Pg<Aggref>> = Vec::new();
@@ -46,16 +44,22 @@ fn propose(site: Site) -> Result<Proposal, Reason> {
         aggregates.iter().enumerate().filter(|&(index, &call)| !call.aggdistinct().is_empty() && !repeats(index, call));
     require(distinct.take(MAX_DISTINCT_ARGUMENTS + 1).count() <= MAX_DISTINCT_ARGUMENTS, Reason::TooManyAggregates)?;
     let calls = aggregates.iter().map(|&call| Call::of(call)).collect::<Option<_>>().ok_or(Reason::OtherAggregate)?;
-    let keys = site.keys(compat::group_clauses(root))?;
+    let clauses = compat::group_clauses(root);
+    let keys = site.keys(clauses)?;
+    let mut tests: Vec<Pg<GroupingFunc>> = Vec::new();
+    outputs.into_iter().for_each(|tree| each_node(tree, |node| tests.extend(node.cast::<GroupingFunc>())));
+    require(tests.len() <= MAX_CALLS, Reason::TooManyAggregates)?;
+    let sets = sets::of(site, (clauses, &keys), outputs, &tests)?;
+    let results = tests.into_iter().map(Pg::node).chain(aggregates.iter().map(|call| call.node())).collect();
     // Stock tests the cheaper conditions first: `sum(a) / sum(b) > 1 AND sum(b) <> 0` does not divide by zero.
     let mut filter =
         Vec::from_iter(having.iter().map(|clause| (cost_of(root, List::from_iter([clause])).per_tuple, clause)));
     filter.sort_by(|a, b| a.0.total_cmp(&b.0));
     let arguments: List<Node> = aggregates.iter().map(|&call| argument_of(call)).collect();
     Ok(Proposal {
-        spec: Spec { keys, calls, is_plain: query.groupClause().is_empty(), ..Spec::default() },
+        spec: Spec { keys, sets, calls, is_plain: query.groupClause().is_empty(), ..Spec::default() },
         target,
-        exprs: vec![arguments, aggregates.into_iter().map(Pg::node).collect()],
+        exprs: vec![arguments, results, sets::spellings(site, clauses)],
         filter: filter.into_iter().map(|(_, clause)| clause).collect(),
         is_parallel_safe: true,
     })

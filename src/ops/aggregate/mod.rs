@@ -2,11 +2,12 @@
 //!
 //! NULL keys are equal to each other. An aggregate ignores a NULL argument, and all but `count` give NULL for no value.
 //!
-//! Left to stock: grouping sets; an aggregate that [`Call::of`](crate::grouping::Call::of) does not know; a key whose
+//! Left to stock: grouping [`sets`] with a constant or repeated key; an aggregate that [`Call::of`](crate::grouping::Call::of) does not know; a key whose
 //! equal values cannot be given equal bytes; and what [`site`] lists.
 
 mod distinct;
 mod groups;
+mod sets;
 mod site;
 
 use std::ffi::CStr;

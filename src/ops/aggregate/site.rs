@@ -19,7 +19,7 @@ use crate::analysis::{Reason, journal, require, require_on, traps, tree};
 use crate::grouping::{Candidate, Key, Spec, is_worth_a_node};
 use crate::node::path::{Offers, Template, node_name};
 use crate::node::stock_paths;
-use crate::pg::compat::disabled_nodes;
+use crate::pg::compat::{self, disabled_nodes};
 use crate::pg::{List, Pg, Tree, settings, sys};
 use crate::rewrite::marker::marker_of;
 
@@ -52,6 +52,8 @@ impl<'a> Site<'a> {
     /// The position among the input's columns of the expression that a clause names, and that expression.
     pub fn column_of(self, clause: Pg<'a, SortGroupClause>) -> Result<(usize, Pg<'a, Node>), Reason> {
         let expr = sys::get_sortgroupclause_expr(clause, self.root.processed_tlist());
+        let is_grouped = self.input.reloptkind() == RelOptKind::RELOPT_UPPER_REL;
+        let expr = if is_grouped { expr } else { compat::before_grouping_sets(self.root, expr) };
         let position = self.columns().exprs().iter().position(|column| sys::equal(column, expr));
         Ok((position.ok_or(Reason::Complex)?, expr))
     }
@@ -107,13 +109,17 @@ impl<'a> Site<'a> {
         let avoids_trap =
             |path| (has_trap || (is_prompt(path) && hazards.has_trap)) && self.may_win_sorted(path, stock);
         require(!(hazards::groups_may_be_cut(root) && relation.pathlist().iter().any(avoids_trap)), Reason::CouldFail)?;
-        require(!(may_stop && is_prompt(stock) && !spec.is_plain), Reason::FirstGroups)?;
+        let is_sorted_later = !root.sort_pathkeys().is_empty() && !self.is_in_wanted_order(stock);
+        require(!may_stop || !is_prompt(stock) || spec.is_plain || is_sorted_later, Reason::FirstGroups)?;
 
-        let keys = List::from_iter(spec.keys.iter().filter_map(|key| self.columns().exprs().get(key.column)));
         let cheapest_input = input.cheapest_total_path().expect("a planned input");
+        let groups_of = |set: &Vec<usize>| {
+            let keys = set.iter().filter_map(|&key| self.columns().exprs().get(spec.keys[key].column));
+            distinct_values(root, keys.collect(), cheapest_input.rows())
+        };
         let candidate = Candidate {
             root,
-            groups: distinct_values(root, keys, cheapest_input.rows()),
+            groups: spec.sets().iter().map(groups_of).sum(),
             template: Template {
                 name,
                 relation,

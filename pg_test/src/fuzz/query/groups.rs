@@ -1,4 +1,4 @@
-//! GROUP BY, DISTINCT and DISTINCT ON, with the aggregates and expressions that run on batches.
+//! GROUP BY, grouping sets, DISTINCT and DISTINCT ON, with the aggregates and expressions that run on batches.
 
 use super::{Scope, Writer};
 use crate::fuzz::schema::Column;
@@ -40,13 +40,18 @@ impl Writer<'_> {
             String::new()
         };
         let (column, extreme) = (self.column(), self.choices.pick(&["min", "max"]));
-        match self.choices.below(9) {
+        match self.choices.below(10) {
             0 => format!("count(*){filter}"),
             1 | 2 => format!("sum({}){filter}", self.number(scope)),
             3 => format!("avg({}){filter}", self.number(scope)),
             4 => format!("count(DISTINCT {}){filter}", self.value(scope, column)),
             5 => format!("{}(DISTINCT {}){filter}", self.choices.pick(&["sum", "avg"]), self.integer(scope)),
             6 => format!("{}({}){filter}", self.choices.pick(&["bool_and", "bool_or"]), self.condition(scope, 1)),
+            7 => {
+                let spread = self.choices.pick(&["stddev", "stddev_pop", "variance", "var_pop"]);
+                let value = self.choices.pick(&["@.i2", "@.i4", "@.id % 1000", "2147483647 - @.id"]);
+                format!("{spread}({}){filter}", value.replace('@', self.choices.pick(scope).as_str()))
+            }
             _ if ["uu", "bo", "js"].contains(&column.name) => format!("count({}){filter}", self.value(scope, column)),
             _ => column.canonical.replace('@', &format!("({extreme}({}){filter})", self.value(scope, column))),
         }
@@ -76,7 +81,7 @@ impl Writer<'_> {
         let rest = format!("FROM {source} WHERE {}", self.condition(&scope, 1));
         let calls: Vec<String> = (0..1 + self.choices.below(3)).map(|_| self.aggregate(&scope)).collect();
         let (calls, listed) = (format!("ROW({})::text AS v", calls.join(", ")), keys.join(", "));
-        let query = match self.choices.below(9) {
+        let query = match self.choices.below(11) {
             0 => return format!("SELECT {calls} {rest}"),
             1 => format!("SELECT DISTINCT {named}, 0 AS v {rest}"),
             2 => {
@@ -90,6 +95,23 @@ impl Writer<'_> {
             3 => format!("SELECT {named}, {calls} {rest} GROUP BY {listed} HAVING sum({}) > 2", self.number(&scope)),
             4 => format!("SELECT {named}, {calls} {rest} GROUP BY {listed} ORDER BY {listed} LIMIT 20"),
             5 => format!("SELECT {named}, sum(count(*)) OVER (ORDER BY {}) AS v {rest} GROUP BY {listed}", keys[0]),
+            6 | 7 => {
+                let forms = [
+                    "ROLLUP ({all})",
+                    "CUBE ({all})",
+                    "GROUPING SETS (({all}), (), ({first}), ())",
+                    "{first}, ROLLUP ({all})",
+                    "DISTINCT ROLLUP ({all}), CUBE ({first})",
+                ];
+                let sets = self.choices.pick(&forms).replace("{all}", &listed).replace("{first}", &keys[0]);
+                let calls = calls.replacen("ROW(", &format!("ROW(GROUPING({listed}), "), self.choices.below(2));
+                let having = if self.choices.rarely(3) {
+                    format!(" HAVING GROUPING({}) = 0 OR count(*) > 1", keys[0])
+                } else {
+                    String::new()
+                };
+                format!("SELECT {named}, {calls} {rest} GROUP BY {sets}{having}")
+            }
             _ => format!("SELECT {named}, {calls} {rest} GROUP BY {listed}"),
         };
         format!("SELECT count(*), sum(hashtext(ROW(v, {})::text COLLATE \"C\")) FROM ({query}) q", shown.join(", "))

@@ -159,6 +159,21 @@ impl Decimal {
         (exponent.div_euclid(4), if excess > 0 { size / power } else { size * power })
     }
 
+    /// The square root of a positive value, rounded at the same scale. `None` also if it has over 24 digits.
+    pub fn root(self) -> Option<Self> {
+        let power = POWERS_OF_TEN[self.scale() as usize];
+        let estimate = Some((self.digits() as f64 * power as f64).sqrt()).filter(|root| (1.0..1e24).contains(root))?;
+        // The squares may wrap around, but the estimate is so close that their difference does not.
+        let (square, mut root) = (self.digits().wrapping_mul(power), estimate as i128);
+        loop {
+            let rest = square.wrapping_sub(root.wrapping_mul(root));
+            if (0..=2 * root).contains(&rest) {
+                return Self::new(root + i128::from(rest > root), self.scale());
+            }
+            root += rest.div_euclid(2 * root);
+        }
+    }
+
     /// Rounded half away from zero, at the scale that PostgreSQL chooses. `None` also for a divisor of zero.
     pub fn over(self, divisor: Self) -> Option<Self> {
         let ((weight, first), (divisor_weight, divisor_first)) = (self.leading(), divisor.leading());
