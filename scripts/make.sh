@@ -33,17 +33,31 @@ with_server() {
     PG_CONFIG=$pg_config cargo "$1" --quiet --package winnow-test "${@:2}"
 }
 
-ensure_duckdb() {
-    local home=$WINNOW_HOME/duckdb
+# Installs packages in a virtual environment of this name, and prints the folder that has them.
+duckdb_packages() {
+    local home=$WINNOW_HOME/$1
     if [[ ! -x $home/bin/duckdb ]]; then
         say "Installing DuckDB's command-line program in $home"
         apt_ensure python3-venv
         python3 -m venv "$home"
-        "$home/bin/pip" install --quiet 'duckdb-cli==2.0.*'
-    fi
-    # bin/duckdb is a launcher. If that is stopped, the program runs on.
-    DUCKDB=$("$home/bin/python" -c 'import duckdb_cli; print(duckdb_cli.__path__[0])')/duckdb
+        "$home/bin/pip" install --quiet "${@:2}"
+    fi >&2
+    "$home/bin/python" -c 'import site; print(site.getsitepackages()[0])'
+}
+
+# bin/duckdb is a launcher. If that is stopped, the program runs on.
+ensure_duckdb() {
+    DUCKDB=$(duckdb_packages duckdb 'duckdb-cli==2.0.*')/duckdb_cli/duckdb
     export DUCKDB
+}
+
+# The generators are packaged only for this version.
+ensure_duckdb_tpc() {
+    local version=1.5.5 packages
+    packages=$(duckdb_packages duckdb-tpc duckdb-{cli,extension-tpch,extension-tpcds}=="$version")
+    export DUCKDB_TPC=$packages/duckdb_cli/duckdb
+    export DUCKDB_TPCH=$packages/duckdb_extension_tpch/extensions/v$version/tpch.duckdb_extension
+    export DUCKDB_TPCDS=$packages/duckdb_extension_tpcds/extensions/v$version/tpcds.duckdb_extension
 }
 
 # Django and SQLAlchemy for the tests, and ruff for the script that drives them.
@@ -117,6 +131,7 @@ bench)
     prepare
     read -ra names <<<"${ONLY:-}"
     [[ -n ${DUCKDB:-} || ${ONLY:-benchmarks} != *benchmarks* ]] || ensure_duckdb
+    [[ ${ONLY:-tpc} != *tpc* ]] || ensure_duckdb_tpc
     [[ ${ONLY:-overhead} != *overhead* ]] || apt_ensure valgrind
     with_server run --bin bench -- "${SCALE:-1}" "${names[@]}"
     ;;

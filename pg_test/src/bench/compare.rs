@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 
 use super::Timing;
-use super::duckdb::DuckDb;
+use super::duckdb::Peer;
 use super::timing::geometric_mean;
 use super::workload::{self, Workload};
 use crate::Server;
@@ -46,8 +46,8 @@ pub fn with_stock(server: &Server, workloads: &[(Workload, f64)], with_duckdb: b
         let (mut session, limit) = (workload.load(server, *scale)?, limit_at(*scale));
         let mut contenders = vec![("", workload.query.as_str()), (OFF, &workload.query)];
         contenders.extend(workload.by_hand.as_deref().map(|query| (OFF, query)));
-        let mut peer = with_duckdb.then(|| DuckDb::load(&mut session, &workload.query, limit)).transpose()?;
-        let peers_turn = || peer.iter_mut().try_for_each(DuckDb::take_turn);
+        let mut peer = with_duckdb.then(|| Peer::load(&mut session, &workload.query, limit)).transpose()?;
+        let peers_turn = || peer.iter_mut().try_for_each(Peer::take_turn);
         let times = Timing::compare_groups(&mut session, &contenders, contenders.len(), ROUNDS, limit, peers_turn)?;
         let row = Row {
             name: workload.name.clone(),
@@ -57,7 +57,7 @@ pub fn with_stock(server: &Server, workloads: &[(Workload, f64)], with_duckdb: b
                 .min_by(|a, b| a.milliseconds().total_cmp(&b.milliseconds()))
                 .context("stock")?,
             ours: times[0],
-            duckdb: peer.map(DuckDb::finish).transpose()?,
+            duckdb: peer.map(Peer::finish).transpose()?,
         };
         let by_hand = times.get(2).map_or(String::new(), Timing::to_string);
         let target = workload.target.as_ref().map_or(String::new(), |target| format!("{target}x"));

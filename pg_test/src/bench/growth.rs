@@ -8,9 +8,25 @@ use crate::{SERIAL, Server, Session};
 
 const ROUNDS: usize = 5;
 const LIMIT_SECONDS: u32 = 120;
-const SCALES: [f64; 3] = [0.03, 0.3, 3.0];
+const SCALES: [f64; 2] = [0.1, 1.0];
 const MEMORIES: [&str; 6] = ["1MB", "4MB", "16MB", "64MB", "256MB", "1GB"];
-const NAMES: [&str; 3] = ["not_in_uuid", "semi_sparse", "grace_all_match"];
+/// One for each node that hashes a whole input.
+const NAMES: [&str; 12] = [
+    "not_in_uuid",
+    "semi_sparse",
+    "anti_residual",
+    "in_under_or",
+    "grace_all_match",
+    "intersect_three",
+    "except_table_diff",
+    "union_three",
+    "latest_per_key",
+    "find_duplicates",
+    "correlated_lookup",
+    "underestimated_loop",
+];
+/// These are also run with each amount of memory, and with small buffers.
+const SPILLING: [&str; 3] = ["not_in_uuid", "semi_sparse", "grace_all_match"];
 /// A scan does not keep a table of over a quarter of `shared_buffers` there, so the largest size would differ in kind.
 const PREWARM: &str = "CREATE EXTENSION pg_prewarm; SELECT pg_prewarm(relid) FROM pg_stat_user_tables";
 
@@ -31,9 +47,9 @@ fn measure(session: &mut Session, sizes: &[usize], memories: &[&str], query: &st
 }
 
 pub fn run(server: &Server) -> Result<()> {
-    let mut by_size = String::from(
-        "| Query | `work_mem` | Scale 0.03 | Scale 0.3 | Scale 3 | Growth in time |\n|---|--:|--:|--:|--:|--:|\n",
-    );
+    let [small, large] = SCALES;
+    let mut by_size =
+        format!("| Query | `work_mem` | Scale {small} | Scale {large} | Growth in time |\n|---|--:|--:|--:|--:|\n");
     let mut by_memory = format!("| Query | {} |\n|---|{}\n", MEMORIES.join(" | "), "--:|".repeat(MEMORIES.len()));
     for name in NAMES {
         let (workload, memories) = (workload::named(name)?, ["1MB", "1GB"]);
@@ -43,17 +59,18 @@ pub fn run(server: &Server) -> Result<()> {
             workload.load_into(&mut session, scale)?;
         }
         session.try_run(PREWARM)?;
-        let cells = measure(&mut session, &[0, 1, 2], &memories, &workload.query)?;
+        let cells = measure(&mut session, &[0, 1], &memories, &workload.query)?;
         for (index, memory) in memories.into_iter().enumerate() {
-            let [small, base, large] = [0, 1, 2].map(|size| &cells[size * memories.len() + index]);
-            let growth = format!("{:.1}x, {:.1}x", base.0 / small.0, large.0 / base.0);
-            by_size += &format!("| `{name}` | {memory} | {} | {} | {} | {growth} |\n", small.1, base.1, large.1);
+            let [small, large] = [0, 1].map(|size| &cells[size * memories.len() + index]);
+            by_size += &format!("| `{name}` | {memory} | {} | {} | {:.1}x |\n", small.1, large.1, large.0 / small.0);
         }
-        let cells = measure(&mut session, &[2], &MEMORIES, &workload.query)?;
-        let cells: Vec<String> = cells.into_iter().map(|(_, cell)| cell).collect();
-        by_memory += &format!("| `{name}` | {} |\n", cells.join(" | "));
+        if SPILLING.contains(&name) {
+            let cells = measure(&mut session, &[1], &MEMORIES, &workload.query)?;
+            let cells: Vec<String> = cells.into_iter().map(|(_, cell)| cell).collect();
+            by_memory += &format!("| `{name}` | {} |\n", cells.join(" | "));
+        }
     }
-    println!("{by_size}\nAt scale {}, by `work_mem`:\n\n{by_memory}", SCALES[2]);
+    println!("{by_size}\nAt scale {large}, by `work_mem`:\n\n{by_memory}");
     Ok(())
 }
 
@@ -72,11 +89,12 @@ pub fn processes(server: &Server, cases: &[(&str, f64)]) -> Result<()> {
     Ok(())
 }
 
-/// The tables are in the operating system's cache, but not in the server's.
+/// With the server's defaults: the tables are in the operating system's cache but not in its own, and JIT is on.
 pub fn small_buffers() -> Result<()> {
-    let server = super::server("shared_buffers = 128MB")?;
+    let server = super::server("shared_buffers = 128MB\njit = on")?;
+    println!("JIT is available: {}\n", server.connect().value("SELECT pg_jit_available()::text"));
     println!("| Query | Tables | Stock's best | pg_winnow | Speed-up |\n|---|--:|--:|--:|--:|");
-    for name in NAMES {
+    for name in SPILLING.into_iter().chain(["star_report"]) {
         let workload = workload::named(name)?;
         let mut session = workload.load(&server, 1.0)?;
         let contenders = [(OFF, workload.by_hand.as_ref().unwrap_or(&workload.query).as_str()), ("", &workload.query)];

@@ -8,7 +8,7 @@ mod growth;
 mod overhead;
 mod sweep;
 mod timing;
-mod tpch;
+mod tpc;
 mod workload;
 
 use anyhow::Result;
@@ -16,12 +16,14 @@ use anyhow::Result;
 use crate::Server;
 pub use timing::{Timing, progress};
 
-pub const SECTIONS: [&str; 13] = [
+pub const SECTIONS: [&str; 15] = [
     "benchmarks",
+    "statements",
     "workloads",
     "variants",
     "published",
     "tpch",
+    "tpcds",
     "directions",
     "bloom",
     "growth",
@@ -46,7 +48,7 @@ pub fn server(settings: &str) -> Result<Server> {
     ))
 }
 
-/// `name` is a section, or one file of the benchmarks, the workloads or the variants.
+/// `name` is a section, or one file of the benchmarks, the statements, the workloads or the variants.
 pub fn run(server: &Server, name: &str, scale: f64) -> Result<()> {
     println!("\n### {name}\n");
     let folder =
@@ -59,12 +61,12 @@ pub fn run(server: &Server, name: &str, scale: f64) -> Result<()> {
             progress(&format!("Writing the chart to {}", path.display()));
             Ok(std::fs::write(path, chart::draw(&rows))?)
         }
-        "workloads" | "variants" => compare::with_stock(server, &folder()?, false).map(drop),
+        "statements" | "workloads" | "variants" => compare::with_stock(server, &folder()?, false).map(drop),
         "published" => {
             let cases = PUBLISHED.map(|(name, scale)| Ok((workload::named(name)?, scale)));
             compare::with_stock(server, &cases.into_iter().collect::<Result<Vec<_>>>()?, false).map(drop)
         }
-        "tpch" => tpch::run(server),
+        "tpch" | "tpcds" => tpc::run(server, name),
         "directions" => compare::directions(server, scale),
         "bloom" => compare::bloom_filter(server, scale),
         "growth" => growth::run(server),

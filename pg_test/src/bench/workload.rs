@@ -26,7 +26,8 @@ pub fn all_in(folder: &str) -> Result<Vec<Workload>> {
 }
 
 pub fn named(name: &str) -> Result<Workload> {
-    let all = ["benchmarks", "workloads", "variants"].into_iter().map(all_in).collect::<Result<Vec<_>>>()?;
+    let all =
+        ["benchmarks", "statements", "workloads", "variants"].into_iter().map(all_in).collect::<Result<Vec<_>>>()?;
     all.into_iter()
         .flatten()
         .find(|workload| workload.name == name)
