@@ -71,13 +71,14 @@ impl<'a> Candidate<'a> {
     }
 
     /// Workers claim partitions only while the leader keeps up with their rows. So however many groups there are, they
-    /// take no longer than if the leader finished all. That does not hold if the workers had better sort them too.
-    fn gather(&self, partial: Pg<'a, Path>) -> Pg<'a, Path> {
+    /// take no longer than if the leader finished all. That does not hold if the workers had better sort them too, and
+    /// says nothing against a plan of stock's that beats our serial one.
+    fn gather(&self, partial: Pg<'a, Path>, serial: Option<Pg<'a, Path>>) -> Pg<'a, Path> {
         if self.feeds_window {
             return stock_paths::gather_for_window(self.root, partial, self.stock.rows());
         }
         let gather = stock_paths::gather(self.root, partial, self.stock.rows());
-        if self.root.sort_pathkeys().is_empty() {
+        if self.root.sort_pathkeys().is_empty() && serial.is_some_and(|it| it.total_cost() < self.stock.total_cost()) {
             let finishing =
                 (partial.total_cost() - partial.startup_cost()) * parallel_divisor(partial.parallel_workers());
             // SAFETY: any cost is harmless.
@@ -105,7 +106,7 @@ impl<'a> Candidate<'a> {
             child(is_partial).filter(is_possible).map(|child| finish(self.path(child, is_partial)))
         };
         let (serial, partial) = (path(false), path(true));
-        let gather = path(true).map(|partial| self.gather(partial));
+        let gather = path(true).map(|partial| self.gather(partial, serial));
         let costs = [serial, gather].map(|path| path.map_or(f64::INFINITY, |path| path.total_cost()));
         let wants_workers = partial
             .is_some_and(|partial| settings::is_forced() || prefers_workers(self.root, partial, costs, self.stock));

@@ -45,7 +45,7 @@ pub struct HeapReader<'e> {
     position: usize,
     passed: Vec<bool>,
     lookahead: Lookahead,
-    /// The heap has yet to turn a page of this scan.
+    /// The pager has not yet left this scan to the heap.
     has_pager: bool,
     /// Only in a worker's part of a parallel scan.
     trail: Option<Trail>,

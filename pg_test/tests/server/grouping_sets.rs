@@ -61,3 +61,15 @@ fn keys_that_an_output_cannot_tell_apart_stay_with_stock() {
         assert_eq!(session.answer_in("force", query), session.answer_in("off", query), "{query}");
     }
 }
+
+#[test]
+fn a_limit_does_not_keep_stocks_hashed_sets_and_a_rescan_starts_anew() {
+    let (_server, mut session) = with_tables();
+    session
+        .run(winnow_test::SERIAL)
+        .check(NODE, "SELECT count(*) FROM (SELECT FROM a GROUP BY CUBE (j, id % 5) LIMIT 9) s");
+    let totals = "SELECT count(*) * GROUPING(j) AS n FROM a WHERE id < x GROUP BY ROLLUP (j)";
+    let plan =
+        session.check(NODE, &format!("SELECT (SELECT max(n) FROM ({totals}) s) FROM unnest(ARRAY[900, 0, 7]) x"));
+    assert_eq!(plan.count(NODE, "Actual Loops"), 3);
+}

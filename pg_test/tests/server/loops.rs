@@ -272,3 +272,17 @@ fn rows_that_stock_never_reaches_raise_no_error() {
     session.run("SET winnow.enable_set_ops = off");
     assert_eq!(session.answer_in("force", stops), session.answer_in("off", stops));
 }
+
+#[test]
+fn a_rescan_that_the_loop_begins_reads_each_page_once() {
+    let server = server("");
+    let mut session = server.connect();
+    session.run(SERIAL).run(ONLY_LOOPS).run(
+        "CREATE TABLE o AS SELECT i AS id, i * 79 % 20000 AS k FROM generate_series(1, 40000) i;
+         CREATE TABLE s AS SELECT i AS k, repeat('x', 40) || i AS w FROM generate_series(0, 19999) i; CREATE INDEX ON s (k);
+         ANALYZE; SET enable_memoize = off; SET work_mem = '256kB'; SET winnow.switch_after = 3000",
+    );
+    let rows = "SELECT count(w) FROM (SELECT w FROM o JOIN s USING (k) LIMIT n) s";
+    let query = format!("SELECT ({rows}) FROM unnest(ARRAY[2000, 9000, 90000]) n");
+    assert_eq!(session.check(NODE, &query).node(NODE)["Switched"], true);
+}

@@ -26,6 +26,15 @@ use crate::rewrite::marker::marker_of;
 /// A path starts at once if less than this share of its cost comes before its first row.
 const PROMPT_START: f64 = 0.5;
 
+/// Hashed grouping sets beside a grand total have the cost of a prompt start, but read all their unsorted input first.
+fn is_prompt(path: Pg<Path>) -> bool {
+    let hashes_sets = || {
+        path.tag() == NodeTag::T_GroupingSetsPath
+            && tree::children_of_path(path).iter().all(|input| input.pathkeys().is_empty())
+    };
+    path.startup_cost() < PROMPT_START * path.total_cost() && !hashes_sets()
+}
+
 #[derive(Clone, Copy)]
 pub struct Site<'a> {
     pub root: Pg<'a, PlannerInfo>,
@@ -103,14 +112,12 @@ impl<'a> Site<'a> {
         require(!tree::is_too_deep(root, &[stock_input]), Reason::TooDeep)?;
 
         // A sorted plan computes only the groups that are read.
-        let is_prompt = |path: Pg<Path>| path.startup_cost() < PROMPT_START * path.total_cost();
         let is_input = |expr| self.columns().exprs().iter().any(|column| sys::equal(column, expr));
         let has_trap = target.exprs().iter().chain(filter.iter()).any(|expr| traps::is_in(expr) && !is_input(expr));
         let avoids_trap =
             |path| (has_trap || (is_prompt(path) && hazards.has_trap)) && self.may_win_sorted(path, stock);
         require(!(hazards::groups_may_be_cut(root) && relation.pathlist().iter().any(avoids_trap)), Reason::CouldFail)?;
-        let is_sorted_later = !root.sort_pathkeys().is_empty() && !self.is_in_wanted_order(stock);
-        require(!may_stop || !is_prompt(stock) || spec.is_plain || is_sorted_later, Reason::FirstGroups)?;
+        require(!(may_stop && is_prompt(stock) && !spec.is_plain), Reason::FirstGroups)?;
 
         let cheapest_input = input.cheapest_total_path().expect("a planned input");
         let groups_of = |set: &Vec<usize>| {

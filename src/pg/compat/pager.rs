@@ -38,13 +38,17 @@ unsafe extern "C-unwind" {
 const MAIN: pg_sys::ForkNumber::Type = pg_sys::ForkNumber::MAIN_FORKNUM;
 
 /// Unless the current page has tuples left, goes on to just before the next visible one. `hint` may be its page's buffer.
-/// False if the heap must turn the pages from here on: at the scan's end, and after one that had to be read in.
+/// False if the heap is to turn the pages from here on: at the scan's end, after one that had to be read in, and if
+/// it has claimed a block ahead.
 ///
 /// # Safety
-/// The scan must go forward over a whole table, a page at a time, and the heap must not have turned a page of it yet.
+/// The scan must go forward over a whole table, a page at a time.
 pub unsafe fn turn(guard: Guard, scan: *mut HeapScanDescData, hint: Option<Buffer>) -> bool {
     // SAFETY: the caller vouches for it. The scan always owns the pin of its buffer, so an error loses nothing.
     unsafe {
+        if (*scan).rs_inited && (*scan).rs_prefetch_block != (*scan).rs_cblock {
+            return false;
+        }
         let [_, reads] = globals::page_visits();
         while !(*scan).rs_inited || (*scan).rs_cindex.wrapping_add(1) == (*scan).rs_ntuples {
             let block = claim_block(guard, scan);
