@@ -283,6 +283,6 @@ fn a_rescan_that_the_loop_begins_reads_each_page_once() {
          ANALYZE; SET enable_memoize = off; SET work_mem = '256kB'; SET winnow.switch_after = 3000",
     );
     let rows = "SELECT count(w) FROM (SELECT w FROM o JOIN s USING (k) LIMIT n) s";
-    let query = format!("SELECT ({rows}) FROM unnest(ARRAY[2000, 9000, 90000]) n");
+    let query = format!("SELECT ({rows}) FROM unnest(ARRAY[2000, 2500, 90000]) n");
     assert_eq!(session.check(NODE, &query).node(NODE)["Switched"], true);
 }
