@@ -50,15 +50,18 @@ impl<'e> Conditions<'e> {
             // SAFETY: the caller vouches for it.
             unsafe { self.program.run(std::mem::replace(&mut start, end)..end, columns, passed) };
             let view = self.program.view(clause, columns, passed.len());
-            let any =
-                view.flags.iter().zip(&*passed).fold(0, |any, (&flags, &passed)| any | (flags * u8::from(passed)));
-            if any & UNSURE != 0 {
+            let any = view.flags.iter().fold(0, |any, &flags| any | flags);
+            if any & UNSURE != 0
+                && view.flags.iter().zip(&*passed).any(|(&flags, &passed)| passed && flags & UNSURE != 0)
+            {
                 self.unsure.resize(passed.len(), false);
                 let rows = self.unsure.iter_mut().zip(view.flags.iter().zip(&*passed));
                 rows.for_each(|(unsure, (&flags, &passed))| *unsure |= passed && flags & UNSURE != 0);
             }
-            let rows = passed.iter_mut().zip(view.words.iter().zip(view.flags));
-            rows.for_each(|(passed, (&word, &flags))| *passed &= (flags == 0) & (word as u8 != 0));
+            if any != 0 {
+                passed.iter_mut().zip(view.flags).for_each(|(passed, &flags)| *passed &= flags == 0);
+            }
+            keep_true(passed, view.words);
         }
         passed.iter_mut().zip(&self.unsure).for_each(|(passed, unsure)| *passed |= unsure);
         self.is_complete && self.unsure.is_empty()
@@ -68,4 +71,14 @@ impl<'e> Conditions<'e> {
     pub fn is_open(&self, row: usize) -> bool {
         !self.is_complete || self.unsure.get(row) == Some(&true)
     }
+}
+
+/// Sixteen at a time, since the compiler would otherwise narrow only two words to a vector.
+fn keep_true(passed: &mut [bool], words: &[u64]) {
+    let ((whole, rest), (chunks, last)) = (passed.as_chunks_mut::<16>(), words.as_chunks::<16>());
+    for (passed, words) in whole.iter_mut().zip(chunks) {
+        let bytes = words.map(|word| word as u8);
+        *passed = std::array::from_fn(|row| passed[row] & (bytes[row] != 0));
+    }
+    rest.iter_mut().zip(last).for_each(|(passed, &word)| *passed &= word as u8 != 0);
 }

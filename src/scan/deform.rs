@@ -22,7 +22,7 @@ struct Attribute {
     targets: Vec<usize>,
     /// Its value in tuples that were written before it was added.
     missing: Option<pg_sys::Datum>,
-    /// How many from this one on are unwanted, have its length, and need no padding between them.
+    /// How many from this one on are unwanted, have its length and alignment, and if that is fixed need no padding.
     alike: usize,
 }
 
@@ -58,7 +58,7 @@ impl Deformer {
         });
         let (mut attributes, mut next) = (Vec::from_iter(attributes), (0, 0, 0));
         for Attribute { kind: Type { len, .. }, alignment, targets, alike, .. } in attributes.iter_mut().rev() {
-            if targets.is_empty() && *len > 0 && (*len as usize).is_multiple_of(*alignment) {
+            if targets.is_empty() && (*len == -1 || (*len > 0 && (*len as usize).is_multiple_of(*alignment))) {
                 *alike = 1 + if (next.0, next.1) == (*len, *alignment) { next.2 } else { 0 };
             }
             next = (*len, *alignment, *alike);
@@ -130,12 +130,16 @@ impl Deformer {
             while let Some(attribute) = attributes.get(done) {
                 let (index, bit) = (done, done % 64);
                 let end = fewest.min(attributes.len()).min(index - bit + 64);
-                let run = attribute.alike.min(end.saturating_sub(index));
+                let mut run = attribute.alike.min(end.saturating_sub(index));
+                if attribute.kind.len < 0 {
+                    run = (index..index + run).take_while(|&index| is_complete(index)).count();
+                }
                 done += run.max(1);
                 lookahead.pass();
                 if (index..done).all(is_complete) {
                     match run {
                         0 => attribute.walk_all(cursors, columns, at),
+                        _ if attribute.kind.len < 0 => attribute.skip_varlenas(cursors, run),
                         _ => attribute.skip(cursors, std::iter::repeat(run)),
                     }
                     continue;
@@ -325,9 +329,6 @@ impl Attribute {
     unsafe fn walk_all(&self, cursors: &mut [usize], columns: &mut [Column], at: usize) {
         // SAFETY: the caller vouches that each cursor is before a value of this attribute.
         unsafe {
-            if let (-1, []) = (self.kind.len, &self.targets[..]) {
-                return cursors.iter_mut().for_each(|cursor| _ = self.pass_varlena(cursor));
-            }
             if let (-1, &[target]) = (self.kind.len, &self.targets[..]) {
                 let Column { words, lens, .. } = &mut columns[target];
                 let values = words[at..].iter_mut().zip(&mut lens[at..]);
@@ -345,6 +346,30 @@ impl Attribute {
                 len @ 0.. => cursors.iter_mut().for_each(|cursor| *cursor += len as usize),
                 _ => cursors.iter_mut().for_each(|cursor| *cursor += self.size(*cursor)),
             }
+        }
+    }
+
+    /// Passes so many varlenas, up to four in one visit of each tuple.
+    ///
+    /// # Safety
+    /// That many values with this attribute's alignment must follow each cursor.
+    unsafe fn skip_varlenas(&self, cursors: &mut [usize], count: usize) {
+        macro_rules! pass {
+            ($count:literal) => {
+                for cursor in cursors.iter_mut() {
+                    let mut next = *cursor;
+                    // SAFETY: the caller vouches for the values.
+                    (0..$count).for_each(|_| _ = unsafe { self.pass_varlena(&mut next) });
+                    *cursor = next;
+                }
+            };
+        }
+        (0..count / 4).for_each(|_| pass!(4));
+        match count % 4 {
+            0 => {}
+            1 => pass!(1),
+            2 => pass!(2),
+            _ => pass!(3),
         }
     }
 
