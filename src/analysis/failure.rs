@@ -43,6 +43,11 @@ const COMPARED: &[&str] = &["numeric_", "enum_", "date_", "timestamp_", "timesta
 const COMPARISONS: &[&str] = &["eq", "ne", "lt", "le", "gt", "ge"];
 /// So are these operations on integers.
 const BITWISE: &[&str] = &["and", "or", "xor", "not", "shl", "shr"];
+/// The casts of an integer to a wider one, or to numeric.
+pub(super) const WIDENINGS: [u32; 6] = {
+    use pg_sys::*;
+    [F_INT4_INT2, F_INT8_INT2, F_INT8_INT4, F_NUMERIC_INT2, F_NUMERIC_INT4, F_NUMERIC_INT8]
+};
 const DIVISIONS: &[&str] = &["int2div", "int4div", "int8div", "int84div", "int42div", "int2mod", "int4mod", "int8mod"];
 const PATTERN_MATCHES: &[&str] = &["textlike", "textnlike", "texticlike", "texticnlike", "bpcharlike", "bpcharnlike"];
 
@@ -212,8 +217,8 @@ pub fn constant_count(count: Option<Pg<Node>>) -> Option<i64> {
 
 fn is_total(function: Oid, call: Pg<Node>) -> bool {
     use pg_sys::{
-        F_AVG_INT2, F_AVG_INT4, F_AVG_INT8, F_AVG_NUMERIC, F_INT4_INT2, F_INT8_INT2, F_INT8_INT4, F_NUMERIC_INT2,
-        F_NUMERIC_INT4, F_NUMERIC_INT8, F_SUM_INT2, F_SUM_INT4, F_SUM_INT8, F_SUM_NUMERIC, F_TEXT_BPCHAR, F_TEXT_NAME,
+        F_AVG_INT2, F_AVG_INT4, F_AVG_INT8, F_AVG_NUMERIC, F_SUM_INT2, F_SUM_INT4, F_SUM_INT8, F_SUM_NUMERIC,
+        F_TEXT_BPCHAR, F_TEXT_NAME,
     };
     let arguments = match call.tag() {
         NodeTag::T_OpExpr => call.to::<OpExpr>().args(),
@@ -230,21 +235,12 @@ fn is_total(function: Oid, call: Pg<Node>) -> bool {
     let is_comparison = |kind: &&str| {
         name.strip_prefix(kind).is_some_and(|rest| COMPARISONS.contains(&rest.split('_').next().unwrap_or(rest)))
     };
-    let widenings = [
-        F_INT4_INT2,
-        F_INT8_INT2,
-        F_INT8_INT4,
-        F_NUMERIC_INT2,
-        F_NUMERIC_INT4,
-        F_NUMERIC_INT8,
-        F_TEXT_BPCHAR,
-        F_TEXT_NAME,
-    ];
+    let is_widening = WIDENINGS.iter().chain(&[F_TEXT_BPCHAR, F_TEXT_NAME]).any(|&cast| cast == function.to_u32());
     // A sum of numerics would need 131,072 digits to overflow.
     let sums = [F_SUM_INT2, F_SUM_INT4, F_SUM_INT8, F_SUM_NUMERIC, F_AVG_INT2, F_AVG_INT4, F_AVG_INT8, F_AVG_NUMERIC];
     is_built_in(function)
         && match &*name {
-            _ if widenings.contains(&function.to_u32()) || sums.contains(&function.to_u32()) => true,
+            _ if is_widening || sums.contains(&function.to_u32()) => true,
             "int4pl" | "int4mi" | "int4mul" => folded_integer(call).is_some(),
             "date" => function.to_u32() == pg_sys::F_DATE_TIMESTAMP,
             "date_trunc" => call.cast().and_then(truncation_unit).is_some(),

@@ -8,28 +8,18 @@
 
 use pgrx::pg_sys::{self, CaseExpr, CaseWhen, Node, NodeTag, OpExpr};
 
-use super::failure::constant;
+use super::failure::{WIDENINGS, constant};
 use crate::pg::walk::search;
 use crate::pg::{Pg, sys};
 
 /// Looks through the casts that keep zero apart from all else.
 fn uncast(expr: Pg<Node>) -> Pg<Node> {
     use pg_sys::*;
-    const CASTS: [u32; 12] = [
-        F_INT4_INT2,
-        F_INT8_INT2,
-        F_INT8_INT4,
-        F_NUMERIC_INT2,
-        F_NUMERIC_INT4,
-        F_NUMERIC_INT8,
-        F_FLOAT8_INT2,
-        F_FLOAT8_INT4,
-        F_FLOAT8_INT8,
-        F_FLOAT4_INT2,
-        F_FLOAT4_INT4,
-        F_FLOAT8_FLOAT4,
-    ];
-    let cast = expr.without_relabel().cast::<FuncExpr>().filter(|cast| CASTS.contains(&cast.funcid().to_u32()));
+    const TO_FLOATS: [u32; 6] =
+        [F_FLOAT8_INT2, F_FLOAT8_INT4, F_FLOAT8_INT8, F_FLOAT4_INT2, F_FLOAT4_INT4, F_FLOAT8_FLOAT4];
+    let keeps_zero =
+        |cast: &Pg<FuncExpr>| WIDENINGS.iter().chain(&TO_FLOATS).any(|&known| known == cast.funcid().to_u32());
+    let cast = expr.without_relabel().cast().filter(keeps_zero);
     cast.and_then(|cast| cast.args().first()).map_or(expr.without_relabel(), uncast)
 }
 
