@@ -15,6 +15,9 @@ const CALL_BY_ROW: f64 = 2.0;
 const CACHE_MISS: f64 = 0.3;
 /// For a group that goes to a partition, and is merged from there.
 const SHUFFLE: f64 = 1.0;
+/// For each key of a group of any grouping set, which stores all keys. Stock's sorted ROLLUP stores none, and is a
+/// third faster with ten keys and a group for nearly every row and set.
+const SET_KEY: f64 = 0.7;
 /// Returning a group, as a share of `cpu_tuple_cost`.
 const OUTPUT_ROW: f64 = 0.25;
 
@@ -78,6 +81,7 @@ pub fn of(spec: &Spec, work: &Work, child: Pg<Path>, workers: i32) -> Cost {
     let disk = spilled_rows * group_bytes(spec, child) / f64::from(pg_sys::BLCKSZ) * 2.0 * globals::seq_page_cost();
     let startup = child.total_cost() + work.arguments.startup + work.filter.startup;
     let startup = startup + child.rows() * arguments + rows * row + shuffled_rows * SHUFFLE * operator + disk;
-    let group = OUTPUT_ROW * globals::cpu_tuple_cost() + work.filter.per_tuple;
+    let set_keys = if sets.len() > 1 { spec.keys.len() as f64 } else { 0.0 };
+    let group = OUTPUT_ROW * globals::cpu_tuple_cost() + SET_KEY * set_keys * operator + work.filter.per_tuple;
     Cost { rows: sys::clamp_row_est(work.rows / divisor), startup, total: startup + work.groups / divisor * group }
 }
