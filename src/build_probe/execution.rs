@@ -112,7 +112,7 @@ impl<'e> BuildProbe<'e> {
     /// Not inlined, so that a run is never on the stack while a child is read.
     #[inline(never)]
     fn start_run(&self) -> Box<Run<'e>> {
-        let shared = self.shared.filter(|shared| shared.has_others());
+        let shared = self.shared_with_others();
         // SAFETY: the words are zeroed, and kept as long as the join. It is always given this plan, host and inputs.
         unsafe {
             if let Some(shared) = shared {
@@ -177,8 +177,12 @@ impl<'e> BuildProbe<'e> {
         self.shared.is_some_and(|shared| self.shared_state(shared).has_begun())
     }
 
+    pub(super) fn shared_with_others(&self) -> Option<Shared<'e>> {
+        self.shared.filter(|shared| shared.has_others())
+    }
+
     pub(super) fn builders(&self) -> usize {
-        self.shared.filter(|shared| shared.has_others()).map_or(1, |shared| shared.participants())
+        self.shared_with_others().map_or(1, |shared| shared.participants())
     }
 
     /// Whether the run has ended with this participant's probe rows still to be joined.

@@ -58,7 +58,6 @@ pub struct Adaptive<'e> {
     meter: Meter<'e>,
     /// The hashed input is the loop's own inner side.
     shares_inner: bool,
-    shared: Option<Shared<'e>>,
     /// This participant's part in the shared count of all backlogs' rows.
     told_rows: u64,
     phase: Phase,
@@ -87,7 +86,6 @@ impl<'e> Adaptive<'e> {
             meter: Meter::new(stock, table, node.limits().budget_bytes),
             join,
             shares_inner: table.is_none(),
-            shared: None,
             told_rows: 0,
             phase: Phase::Loop,
             is_direct: true,
@@ -135,7 +133,7 @@ impl<'e> Adaptive<'e> {
 
     /// Tells the other participants the size of this one's backlog, and returns the mean of theirs.
     fn others_backlog(&mut self) -> usize {
-        let Some(shared) = self.shared.filter(|shared| shared.has_others()) else { return 0 };
+        let Some(shared) = self.join.shared_with_others() else { return 0 };
         let own = self.join.inputs().backlog().rows() as u64;
         let change = own.wrapping_sub(std::mem::replace(&mut self.told_rows, own));
         // SAFETY: `shared_words` has added this last word, which lasts as long as `shared`.
@@ -303,14 +301,13 @@ unsafe impl<'e> Execution<'e> for Adaptive<'e> {
     }
 
     unsafe fn share(&mut self, shared: Shared<'e>) {
-        (self.shared, self.told_rows) = (Some(shared), 0);
+        self.told_rows = 0;
         // SAFETY: the caller vouches for it.
         unsafe { self.join.share(shared) }
     }
 
     fn unshare(&mut self) {
         self.report();
-        self.shared = None;
         self.join.unshare();
     }
 

@@ -26,8 +26,13 @@ fn propose(site: Site) -> Result<Proposal, Reason> {
     let (root, query, target) = (site.root, site.root.parse(), site.relation.reltarget());
     let having = List::of(query.havingQual());
     let outputs = [target.exprs().tree(), having.tree()];
-    let mut uses: Vec<Pg<Aggref>> = Vec::new();
-    outputs.into_iter().for_each(|tree| each_node(tree, |node| uses.extend(node.cast::<Aggref>())));
+    let (mut uses, mut tests) = (Vec::new(), Vec::new());
+    for tree in outputs {
+        each_node(tree, |node| {
+            uses.extend(node.cast::<Aggref>());
+            tests.extend(node.cast::<GroupingFunc>());
+        });
+    }
     let mut aggregates: Vec<Pg<Aggref>> = Vec::new();
     for call in uses {
         if !aggregates.iter().any(|known| sys::equal(known.node(), call.node())) {
@@ -46,8 +51,6 @@ fn propose(site: Site) -> Result<Proposal, Reason> {
     let calls = aggregates.iter().map(|&call| Call::of(call)).collect::<Option<_>>().ok_or(Reason::OtherAggregate)?;
     let clauses = compat::group_clauses(root);
     let keys = site.keys(clauses)?;
-    let mut tests: Vec<Pg<GroupingFunc>> = Vec::new();
-    outputs.into_iter().for_each(|tree| each_node(tree, |node| tests.extend(node.cast::<GroupingFunc>())));
     require(tests.len() <= MAX_CALLS, Reason::TooManyAggregates)?;
     let sets = sets::of(site, (clauses, &keys), outputs, &tests)?;
     let results = tests.into_iter().map(Pg::node).chain(aggregates.iter().map(|call| call.node())).collect();
