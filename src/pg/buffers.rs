@@ -20,22 +20,28 @@ pub unsafe fn page_of(buffer: Buffer) -> *const u8 {
     }
 }
 
-/// The shared buffer that has the table's next page just now, if any. It is not pinned, so this is only a hint.
+/// A parallel scan reads in runs of up to 16 pages, so those of a few other participants may lie between two of ours.
+const MAX_NEARBY: i32 = 64;
+
+/// The shared buffer that just now has the page so far after this buffer's, if any. It is not pinned, so this is only a hint.
 ///
-/// Pages that were read in order mostly lie evenly apart, so the one `stride` further is tried before the mapping table.
+/// Pages that were read in order mostly lie close together, upwards or downwards. So the buffers around that of the page
+/// `before` are tried ahead of the mapping table: many if the `stride` that led to it was short, and otherwise two.
 ///
 /// # Safety
 /// The buffer must be a pinned shared one.
-pub unsafe fn successor(buffer: Buffer, stride: i32) -> Option<Buffer> {
+pub unsafe fn find_ahead(buffer: Buffer, pages: u32, before: Buffer, stride: i32) -> Option<Buffer> {
     const TAG_WORDS: usize = size_of::<BufferTag>() / 4;
-    // SAFETY: a pinned buffer keeps its tag. The guess's may be changing, which makes it a wrong guess at worst.
+    // SAFETY: a pinned buffer keeps its tag. A guess's may be changing, which makes it a wrong guess at worst.
     unsafe {
         let tag_of = |buffer: Buffer| &raw const (*pg_sys::BufferDescriptors.add(buffer as usize - 1)).bufferdesc.tag;
         let words = |tag: *const BufferTag| tag.cast::<[u32; TAG_WORDS]>().read_volatile();
         let mut wanted = *tag_of(buffer);
-        wanted.blockNum += 1;
-        let guess = buffer.checked_add(stride).filter(|guess| (1..=pg_sys::NBuffers).contains(guess));
-        guess.filter(|&guess| words(tag_of(guess)) == words(&wanted)).or_else(|| {
+        wanted.blockNum = wanted.blockNum.wrapping_add(pages);
+        let (direction, reach) = (if stride < 0 { -1 } else { 1 }, if stride.abs() <= MAX_NEARBY { MAX_NEARBY } else { 1 });
+        let mut guesses = [1, -1].into_iter().chain(2..=reach).map(|distance| before + direction * distance);
+        let is_right = |guess: &Buffer| (1..=pg_sys::NBuffers).contains(guess) && words(tag_of(*guess)) == words(&wanted);
+        guesses.find(is_right).or_else(|| {
             let index = guard(|guard| {
                 let hash = unguarded::BufTableHashCode(guard, &mut wanted);
                 let number = pg_sys::BUFFER_MAPPING_LWLOCK_OFFSET + hash % pg_sys::NUM_BUFFER_PARTITIONS;

@@ -203,7 +203,7 @@ impl<'e> HeapReader<'e> {
             }
             let descriptor = self.descriptor();
             self.has_pager = (self.has_pager || !(*descriptor).rs_inited)
-                && compat::pager::turn(guard, descriptor, self.lookahead.buffer());
+                && compat::pager::turn(guard, descriptor, self.lookahead.buffer(), || self.lookahead.pass());
             let forward = pg_sys::ScanDirection::ForwardScanDirection;
             heap.scan_getnextslot.expect("heap")((*scan).ss.ss_currentScanDesc, forward, (*scan).ss.ss_ScanTupleSlot)
         });
@@ -225,8 +225,14 @@ impl<'e> HeapReader<'e> {
             descriptor.rs_cindex = last;
             let page = self.page;
             self.lookahead.pass();
-            let tuple = |&line: &u16| page.add(line_pointer(page, line).lp_off() as usize).cast();
-            self.tuples.extend(self.lines.iter().map(tuple));
+            let tuple = |line: usize| page.add(line_pointer(page, line).lp_off() as usize).cast();
+            let span = usize::from(self.lines[0])..usize::from(self.lines[self.lines.len() - 1]) + 1;
+            // With no gaps, the loop takes vector instructions.
+            if span.len() == self.lines.len() {
+                self.tuples.extend(span.map(tuple));
+            } else {
+                self.tuples.extend(self.lines.iter().map(|&line| tuple(line.into())));
+            }
         }
         compat::count_tuples_returned(relation, self.tuples.len() as i64 - 1);
         true
@@ -307,7 +313,7 @@ impl<'e> HeapReader<'e> {
                     continue;
                 }
                 let current = &raw mut (*descriptor).rs_ctup;
-                ((*current).t_data, (*current).t_len) = (tuple.cast_mut(), line_pointer(self.page, line).lp_len());
+                ((*current).t_data, (*current).t_len) = (tuple.cast_mut(), line_pointer(self.page, line.into()).lp_len());
                 (*current).t_self.ip_posid = line;
                 unguarded::ExecStoreBufferHeapTuple(guard, current, slot.raw(), (*descriptor).rs_cbuf);
                 set!(context, ecxt_scantuple: slot.raw());
@@ -345,7 +351,9 @@ unsafe impl BatchSource for HeapReader<'_> {
             unsafe {
                 if self.position < self.tuples.len() {
                     let count = sink.room().min(self.tuples.len() - self.position);
-                    self.lookahead.pass();
+                    if self.references > 0 {
+                        self.lookahead.pass();
+                    }
                     let copy = self.copy_tuples(sink, count);
                     self.decode(sink, count, copy.unwrap_or(0));
                     self.position +=
@@ -368,12 +376,12 @@ unsafe impl BatchSource for HeapReader<'_> {
 /// # Safety
 /// The page must be pinned, and have the line.
 #[inline(always)]
-unsafe fn line_pointer(page: *const u8, line: u16) -> pg_sys::ItemIdData {
+unsafe fn line_pointer(page: *const u8, line: usize) -> pg_sys::ItemIdData {
     // SAFETY: the scan listed this line as visible, and the pin keeps it from being moved.
     unsafe {
         *page
             .add(std::mem::offset_of!(pg_sys::PageHeaderData, pd_linp))
             .cast::<pg_sys::ItemIdData>()
-            .add(usize::from(line) - 1)
+            .add(line - 1)
     }
 }

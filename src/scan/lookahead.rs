@@ -2,12 +2,12 @@
 //!
 //! A processor has room for about twenty misses, and drops or waits out the rest of a burst. So the page is asked for in
 //! even parts, one before each pass over the tuples. That makes a scan about an eighth faster than one burst does.
-//! Where buffers follow one another it runs two pages ahead, so that the last part has time to arrive.
+//! It also drops those that wait for an address to be translated, so the page after that is touched in three places first.
 
 use pgrx::pg_sys::{self, Buffer};
 use winnow_engine::rows::prefetch;
 
-use crate::pg::buffers::{page_of, successor};
+use crate::pg::buffers::{find_ahead, page_of};
 
 const CACHE_LINE: usize = 64;
 const PAGE_BYTES: usize = pg_sys::BLCKSZ as usize;
@@ -17,44 +17,45 @@ const MIN_TUPLES: usize = 24;
 
 #[derive(Default)]
 pub struct Lookahead {
-    next: usize,
-    /// The shared buffer that had the next page.
-    buffer: Option<Buffer>,
-    /// From the buffer before to that of `next`.
+    /// The shared buffers that had the next two pages.
+    buffers: [Option<Buffer>; 2],
+    /// From the buffer before to the last that was found.
     stride: i32,
+    next: usize,
     lines_left: usize,
     lines_per_pass: usize,
     passes: usize,
 }
 
 impl Lookahead {
-    /// Goes on to the page after this one.
+    /// For a scan that has just gone on to this buffer.
     ///
     /// # Safety
     /// The buffer must be pinned.
     pub unsafe fn follow(&mut self, buffer: Buffer, tuples: usize) {
-        // SAFETY: the caller vouches for it, and the next page is only prefetched.
-        let (next, stride, buffer) = unsafe {
-            match (buffer > 0).then(|| successor(buffer, self.stride)).flatten() {
-                Some(next) => (page_of(next).addr(), next - buffer, Some(next)),
-                // A temporary table's pages, and those that are yet to be read, mostly follow one another.
-                None => (page_of(buffer).addr() + PAGE_BYTES, 1, None),
-            }
+        let foreseen = self.buffers[1].filter(|_| self.buffers[0] == Some(buffer));
+        let mut find = |pages: u32, before: Buffer| {
+            // SAFETY: the caller vouches for it.
+            let found = (buffer > 0).then(|| unsafe { find_ahead(buffer, pages, before, self.stride) })??;
+            self.stride = found - before;
+            Some(found)
         };
-        let (next, lines_left) = match tuples >= MIN_TUPLES {
-            true if stride == 1 && (next..=next + PAGE_BYTES).contains(&self.next) => {
-                (self.next, (next + 2 * PAGE_BYTES - self.next) / CACHE_LINE)
-            }
-            true if stride == 1 => (next, 2 * PAGE_LINES),
-            true => (next, PAGE_LINES),
-            false => (next, 1),
-        };
+        let first = foreseen.or_else(|| find(1, buffer));
+        let second = first.and_then(|first| find(2, first));
+        // SAFETY: the buffers exist, and their pages are only prefetched.
+        let address = |buffer: Buffer| unsafe { page_of(buffer) }.addr();
+        if let Some(start) = second.map(address) {
+            [0, PAGE_BYTES / 2, PAGE_BYTES - 1].into_iter().for_each(|offset| prefetch((start + offset) as *const u8));
+        }
+        // A temporary table's pages, and those that are yet to be read, mostly follow one another.
+        let next = first.map_or(address(buffer) + PAGE_BYTES, address);
+        let lines_left = if tuples >= MIN_TUPLES { PAGE_LINES } else { 1 };
         let lines_per_pass = lines_left.div_ceil(self.passes.max(1));
-        *self = Self { next, buffer, stride, lines_left, lines_per_pass, passes: 0 };
+        *self = Self { buffers: [first, second], stride: self.stride, next, lines_left, lines_per_pass, passes: 0 };
     }
 
     pub fn buffer(&self) -> Option<Buffer> {
-        self.buffer
+        self.buffers[0]
     }
 
     #[inline]

@@ -10,7 +10,7 @@ pub mod pager {
 
     /// # Safety
     /// It does nothing.
-    pub unsafe fn turn(_: crate::pg::error::Guard, _: *mut HeapScanDescData, _: Option<Buffer>) -> bool {
+    pub unsafe fn turn(_: crate::pg::error::Guard, _: *mut HeapScanDescData, _: Option<Buffer>, _: impl FnMut()) -> bool {
         false
     }
 }

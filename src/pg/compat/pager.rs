@@ -36,14 +36,19 @@ unsafe extern "C-unwind" {
 }
 
 const MAIN: pg_sys::ForkNumber::Type = pg_sys::ForkNumber::MAIN_FORKNUM;
+/// The first page of a participant's chunk cannot be foreseen, and a worker maps the pages on both sides of it too.
+/// So chunks are longer than the heap's, which are a 2,048th of the table. They shrink towards its end, as the heap's do.
+const CHUNK_GROWTH: u32 = 8;
+const MAX_GROWN_CHUNK: u32 = 256;
 
 /// Unless the current page has tuples left, goes on to just before the next visible one. `hint` may be its page's buffer.
+/// `on_pinned` is called before each page is read.
 /// False if the heap is to turn the pages from here on: at the scan's end, after one that had to be read in, and if
 /// it has claimed a block ahead.
 ///
 /// # Safety
 /// The scan must go forward over a whole table, a page at a time.
-pub unsafe fn turn(guard: Guard, scan: *mut HeapScanDescData, hint: Option<Buffer>) -> bool {
+pub unsafe fn turn(guard: Guard, scan: *mut HeapScanDescData, hint: Option<Buffer>, mut on_pinned: impl FnMut()) -> bool {
     // SAFETY: the caller vouches for it. The scan always owns the pin of its buffer, so an error loses nothing.
     unsafe {
         if (*scan).rs_inited && (*scan).rs_prefetch_block != (*scan).rs_cblock {
@@ -66,6 +71,7 @@ pub unsafe fn turn(guard: Guard, scan: *mut HeapScanDescData, hint: Option<Buffe
                 .unwrap_or_else(|| ReadBufferExtended(guard, table, MAIN, block, mode, (*scan).rs_strategy));
             ((*scan).rs_cblock, (*scan).rs_prefetch_block, (*scan).rs_inited) = (block, block, true);
             (*scan).rs_ctup.t_self.ip_blkid = pg_sys::BlockIdData { bi_hi: (block >> 16) as u16, bi_lo: block as u16 };
+            on_pinned();
             heap_prepare_pagescan(guard, scan.cast());
             (*scan).rs_cindex = !0;
             if globals::page_visits()[1] != reads {
@@ -87,6 +93,8 @@ unsafe fn claim_block(guard: Guard, scan: *mut HeapScanDescData) -> BlockNumber 
         if !shared.is_null() {
             if !(*scan).rs_inited {
                 table_block_parallelscan_startblock_init(guard, table, own, shared.cast());
+                let chunk = &mut (*own).phsw_chunk_size;
+                *chunk = (*chunk * CHUNK_GROWTH).min(MAX_GROWN_CHUNK).max(*chunk);
             }
             return table_block_parallelscan_nextpage(guard, table, own, shared.cast());
         }
