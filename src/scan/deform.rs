@@ -98,7 +98,13 @@ impl Deformer {
         // SAFETY: each read is of a header, or of an attribute that the header says is there.
         unsafe {
             lookahead.pass();
-            let Survey { present, fewest, is_plain } = survey(tuples, self.attributes.len());
+            let Survey { has_nulls, fewest, is_plain } = survey(tuples);
+            // So many of the first attributes are in every tuple, and in its first mask.
+            let known = self.attributes.len().min(fewest).min(64);
+            let mut present = !u64::MAX.unbounded_shl(known as u32);
+            if has_nulls {
+                present &= load_first_masks(&mut self.masks, tuples);
+            }
             let is_complete = |index: usize| index < 64 && present >> index & 1 == 1;
             // Until the first NULL or varlena, an attribute is at the same offset in every tuple.
             let (mut offset, mut done) = (0usize, 0);
@@ -125,8 +131,12 @@ impl Deformer {
                 return;
             }
             self.cursors.clear();
-            self.cursors.extend(tuples.iter().map(|&tuple| data(tuple) + offset));
-            let (Self { attributes, cursors, masks }, mut masked) = (self, 0);
+            if is_plain {
+                self.cursors.extend(tuples.iter().map(|&tuple| tuple as usize + PLAIN_HEADER + offset));
+            } else {
+                self.cursors.extend(tuples.iter().map(|&tuple| data(tuple) + offset));
+            }
+            let (Self { attributes, cursors, masks }, mut masked) = (self, if has_nulls { known } else { 0 });
             while let Some(attribute) = attributes.get(done) {
                 let (index, bit) = (done, done % 64);
                 let end = fewest.min(attributes.len()).min(index - bit + 64);
@@ -164,6 +174,28 @@ impl Deformer {
             }
         }
     }
+}
+
+/// Puts the first eight bytes of each NULL bitmap in a word, and returns the bits that all have.
+/// Those past a tuple's attributes mean nothing.
+///
+/// # Safety
+/// The tuples must be readable.
+unsafe fn load_first_masks(masks: &mut Vec<u64>, tuples: &[Tuple]) -> u64 {
+    let mut in_all = !0;
+    masks.resize(tuples.len(), 0);
+    for (mask, &tuple) in masks.iter_mut().zip(tuples) {
+        // SAFETY: a bitmap starts in the last byte of a plain header, and a longer header has at least another word.
+        unsafe {
+            let start = (&raw const (*tuple).t_bits).cast::<u8>();
+            let is_long = usize::from((*tuple).t_hoff) > PLAIN_HEADER;
+            let word = select_unpredictable(is_long, start, start.wrapping_sub(7)).cast::<u64>().read_unaligned();
+            let bits = select_unpredictable(is_long, u64::from_le(word), u64::from_le(word) >> 56);
+            *mask = select_unpredictable((*tuple).t_infomask & pg_sys::HEAP_HASNULL as u16 != 0, bits, !0);
+        }
+        in_all &= *mask;
+    }
+    in_all
 }
 
 /// Puts these bytes of each NULL bitmap in a word, where they would be in their group of eight.
@@ -210,8 +242,7 @@ unsafe fn presence(tuple: Tuple, byte: usize) -> u8 {
 }
 
 struct Survey {
-    /// Which of the first attributes, up to 64, have a value in every tuple.
-    present: u64,
+    has_nulls: bool,
     /// The attribute count of the oldest tuple.
     fewest: usize,
     /// All headers have the plain size.
@@ -220,7 +251,7 @@ struct Survey {
 
 /// # Safety
 /// The tuples must be readable.
-unsafe fn survey(tuples: &[Tuple], wanted: usize) -> Survey {
+unsafe fn survey(tuples: &[Tuple]) -> Survey {
     const START: usize = std::mem::offset_of!(HeapTupleHeaderData, t_infomask2) - 2;
     let (mut in_any, mut in_all) = (0, !0);
     // SAFETY: the caller vouches for the tuples. One aligned word of a header has all the fields that matter here.
@@ -236,16 +267,9 @@ unsafe fn survey(tuples: &[Tuple], wanted: usize) -> Survey {
         } else {
             tuples.iter().map(|&tuple| attribute_count(tuple)).min().unwrap_or(0)
         };
-        let count = wanted.min(64).min(fewest);
-        let mut present = if count == 64 { !0 } else { (1u64 << count) - 1 };
-        if (*any).t_infomask & pg_sys::HEAP_HASNULL as u16 != 0 {
-            for byte in 0..count.div_ceil(8) {
-                let in_all = tuples.iter().fold(!0, |all, &tuple| all & presence(tuple, byte));
-                present &= !(u64::from(!in_all) << (8 * byte));
-            }
-        }
+        let has_nulls = (*any).t_infomask & pg_sys::HEAP_HASNULL as u16 != 0;
         let is_plain = [any, all].iter().all(|&header| usize::from((*header).t_hoff) == PLAIN_HEADER);
-        Survey { present, fewest, is_plain }
+        Survey { has_nulls, fewest, is_plain }
     }
 }
 
@@ -335,6 +359,14 @@ impl Attribute {
                 return values.zip(cursors).for_each(|((word, len), cursor)| (*word, *len) = self.pass_varlena(cursor));
             }
             let mask = self.alignment - 1;
+            if let (len @ 0.., &[target]) = (self.kind.len, &self.targets[..]) {
+                let pass = |cursor: &mut usize| {
+                    let address = (*cursor + mask) & !mask;
+                    *cursor = address + len as usize;
+                    address
+                };
+                return self.read_all(cursors.iter_mut().map(pass), &mut columns[target], at);
+            }
             match self.kind.len {
                 -1 => cursors.iter_mut().for_each(|cursor| *cursor = self.locate(*cursor)),
                 _ => cursors.iter_mut().for_each(|cursor| *cursor = (*cursor + mask) & !mask),

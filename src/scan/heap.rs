@@ -5,6 +5,7 @@
 //! to the last, so the next call turns the page. While the pages are cached, the [pager](compat::pager) does that first.
 
 use pgrx::pg_sys::{self, Const, HeapScanDescData, ItemPointerData, Node, Param, SeqScanState, Var};
+use winnow_engine::rows::select_flagged;
 
 use super::deform::{Deformer, Tuple};
 use super::filters::EarlyColumns;
@@ -44,6 +45,7 @@ pub struct HeapReader<'e> {
     lines: Vec<u16>,
     position: usize,
     passed: Vec<bool>,
+    kept: Vec<u32>,
     lookahead: Lookahead,
     /// The pager has not yet left this scan to the heap.
     has_pager: bool,
@@ -126,6 +128,7 @@ impl<'e> HeapReader<'e> {
             has_pager: false,
             trail: (plan.parallel_aware() && globals::is_parallel_worker()).then(Trail::default),
             passed: Vec::with_capacity(MAX_TUPLES),
+            kept: Vec::new(),
             ctids: Vec::with_capacity(MAX_TUPLES),
         })
     }
@@ -136,7 +139,7 @@ impl<'e> HeapReader<'e> {
     /// The scan must still be on the page that `turn_page` found.
     unsafe fn copy_tuples(&self, sink: &mut Sink, count: usize) -> Option<isize> {
         let tuples = Some(&self.tuples[self.position..][..count]).filter(|_| self.references > 0)?;
-        let start = tuples.iter().min()?.cast::<u8>();
+        let start = tuples.iter().copied().min()?.cast::<u8>();
         let bytes = self.page.addr() + pg_sys::BLCKSZ as usize - start.addr();
         if bytes > BYTES_WORTH_A_VALUE * count * self.references || bytes >= sink.bytes_left {
             return None;
@@ -328,13 +331,13 @@ impl<'e> HeapReader<'e> {
         if self.passed.iter().fold(true, |all, &passed| all & passed) {
             return;
         }
-        let mut kept = 0;
-        for (index, &passed) in self.passed.iter().enumerate() {
-            (self.tuples[kept], self.lines[kept]) = (self.tuples[index], self.lines[index]);
-            kept += usize::from(passed);
+        select_flagged(&mut self.kept, self.passed.iter().copied());
+        let (tuples, lines) = (self.tuples.as_mut_slice(), &mut self.lines[..self.passed.len()]);
+        for (to, &from) in self.kept.iter().enumerate() {
+            (tuples[to], lines[to]) = (tuples[from as usize], lines[from as usize]);
         }
-        self.tuples.truncate(kept);
-        self.lines.truncate(kept);
+        self.tuples.truncate(self.kept.len());
+        self.lines.truncate(self.kept.len());
     }
 }
 

@@ -68,8 +68,7 @@ impl<T: Copy + Default> Target<'_, T> {
         let Some(rows) = self.reached.filter(|rows| rows.len() < self.values.len() / SPARSE_SHARE) else {
             return false;
         };
-        self.flags.fill(UNSURE);
-        rows.iter().for_each(|&row| (self.values[row as usize], self.flags[row as usize]) = compute(row as usize));
+        fill_some_rows(self.values, self.flags, rows, compute);
         true
     }
 
@@ -86,28 +85,21 @@ impl<T: Copy + Default> Target<'_, T> {
     #[inline(always)]
     fn lenient(mut self, compute: impl Fn(usize) -> (T, u8)) {
         if !self.is_done_sparsely(&compute) {
-            let (len, flags) = (self.values.len(), self.flags);
-            let flags = &mut flags[..len];
-            (0..len).for_each(|row| (self.values[row], flags[row]) = compute(row));
+            fill_rows(self.values, self.flags, compute);
         }
     }
 
     /// `compute` gives a row's result, or `None` where it is unsure, and the flags of its operands.
     #[inline(always)]
     fn each(self, compute: impl Fn(usize) -> (Option<T>, u8)) {
-        let (len, Self { values, flags, reached }) = (self.values.len(), self);
-        let flags = &mut flags[..len];
-        if reached.is_some() {
-            flags.fill(UNSURE);
-        }
-        let mut put = |row: usize| {
+        let settle = std::convert::identity(#[inline(always)] move |row: usize| {
             let (result, given) = compute(row);
-            flags[row] = if result.is_none() && given == 0 { UNSURE } else { given };
-            values[row] = result.unwrap_or_default();
-        };
-        // One loop serves both, so that `compute` is inlined once.
-        (0..reached.map_or(len, <[u64]>::len))
-            .for_each(|index| put(reached.map_or(index, |rows| rows[index] as usize)));
+            (result.unwrap_or_default(), if result.is_none() && given == 0 { UNSURE } else { given })
+        });
+        match self.reached {
+            Some(rows) => fill_some_rows(self.values, self.flags, rows, settle),
+            None => fill_rows(self.values, self.flags, settle),
+        }
     }
 
     /// For one that is harmless for any values, and gives `None` where it is unsure.
@@ -115,7 +107,7 @@ impl<T: Copy + Default> Target<'_, T> {
     fn partial<A: Copy, B: Copy>(self, a: (&[A], &[u8]), b: (&[B], &[u8]), apply: impl Fn(A, B) -> Option<T>) {
         let len = self.values.len();
         let (a, b) = ((&a.0[..len], &a.1[..len]), (&b.0[..len], &b.1[..len]));
-        self.each(|row| (apply(a.0[row], b.0[row]), a.1[row] | b.1[row]));
+        self.each(#[inline(always)] move |row| (apply(a.0[row], b.0[row]), a.1[row] | b.1[row]));
     }
 
     /// For one that reads the contents of varlenas. It skips the rows that are not live.
@@ -132,7 +124,7 @@ impl<T: Copy + Default> Target<'_, T> {
         let len = self.values.len();
         let (views, live) = (views.map(|view| (&view.words[..len], &view.flags[..len])), &live[..len]);
         // SAFETY: the caller vouches for it.
-        self.each(|row| unsafe {
+        self.each(#[inline(always)] move |row| unsafe {
             let (words, flags) = (views.map(|view| view.0[row]), views.iter().fold(0, |all, view| all | view.1[row]));
             let is_plain = flags == 0 && live[row] && !words.iter().any(|&word| is_toasted(word as *const varlena));
             (if is_plain { apply(words.map(|word| contents(word))) } else { None }, flags)
@@ -149,11 +141,28 @@ impl<T: Copy + Default> Target<'_, T> {
         let len = self.values.len();
         let [first, second] = [first, second].map(|(values, flags)| (&values[..len], &flags[..len]));
         let (words, flags) = (&test.words[..len], &test.flags[..len]);
-        self.lenient(|row| {
+        self.lenient(#[inline(always)] move |row| {
             let holds = (flags[row] == 0) & (words[row] != 0);
             let own_flags = select_unpredictable(holds, first.1[row], second.1[row]);
             (select_unpredictable(holds, first.0[row], second.0[row]), own_flags | flags[row] & UNSURE)
         });
+    }
+}
+
+/// Out of line, the compiler knows that the stores leave the operands alone.
+#[inline(never)]
+fn fill_rows<T>(values: &mut [T], flags: &mut [u8], compute: impl Fn(usize) -> (T, u8)) {
+    for (row, (value, flags)) in values.iter_mut().zip(flags).enumerate() {
+        (*value, *flags) = compute(row);
+    }
+}
+
+/// The other rows are unsure.
+#[inline(never)]
+fn fill_some_rows<T>(values: &mut [T], flags: &mut [u8], rows: &[u64], compute: impl Fn(usize) -> (T, u8)) {
+    flags.fill(UNSURE);
+    for &row in rows {
+        (values[row as usize], flags[row as usize]) = compute(row as usize);
     }
 }
 
@@ -165,7 +174,7 @@ pub fn accepts([less, equal, greater]: Accepted, order: Ordering) -> u64 {
 fn integers(operation: Arithmetic, [least, greatest]: [i64; 2], [a, b]: [View; 2], to: Target<u64>) {
     macro_rules! each {
         ($apply:expr) => {
-            to.partial((a.words, a.flags), (b.words, b.flags), |a, b| {
+            to.partial((a.words, a.flags), (b.words, b.flags), move |a, b| {
                 $apply(a as i64, b as i64)
                     .filter(|result| (least..=greatest).contains(result))
                     .map(|result| result as u64)
@@ -196,7 +205,7 @@ fn float(operation: Arithmetic, a: f64, b: f64) -> Option<u64> {
 
 fn connect(decider: bool, parts: [View; 2], to: Target<u64>) {
     let [a, b] = parts.map(|part| (&part.words[..to.values.len()], &part.flags[..to.values.len()]));
-    to.lenient(|row| {
+    to.lenient(#[inline(always)] move |row| {
         let decides = |(words, flags): (&[u64], &[u8])| (flags[row] == 0) & ((words[row] != 0) == decider);
         let is_decided = decides(a) | (decides(b) & (a.1[row] & UNSURE == 0));
         (u64::from(is_decided == decider), if is_decided { 0 } else { a.1[row] | b.1[row] })
@@ -295,7 +304,7 @@ pub unsafe fn run<'a>(
         Step::Connect { decider, parts } => connect(decider, parts.map(view), to!(words)),
         Step::IsNull(a) => {
             let given = &view(a).flags[..len];
-            to!(words).lenient(|row| ((given[row] & NULL).into(), given[row] & UNSURE));
+            to!(words).lenient(move |row| ((given[row] & NULL).into(), given[row] & UNSURE));
         }
         Step::Choose { test, branches, is_decimal: true } => {
             to!(decimals).choose(view(test), branches.map(decimals_of))

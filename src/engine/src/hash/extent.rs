@@ -1,6 +1,6 @@
 //! The keys that a perfect hash table covers, and where the cell of each lies.
 
-use crate::rows::{Batch, select};
+use crate::rows::{Batch, as_run, select};
 use crate::runtime::SharedWord;
 
 pub const MAX_AXES: usize = 4;
@@ -76,10 +76,14 @@ impl Extent {
 
     /// The extent of the rows' keys, which are in `columns` and not NULL.
     pub fn around(self, batch: &Batch, columns: &[usize], rows: &[u32]) -> Self {
+        let run = as_run(rows);
         self.map(|index, _| {
             let words = batch.columns[columns[index]].words.as_slice();
-            let values = rows.iter().map(|&row| words[row as usize] as i64);
-            values.fold(Axis::EMPTY, |axis, value| axis.union(Axis { low: value, high: value }))
+            let widen = |axis: Axis, word: u64| axis.union(Axis { low: word as i64, high: word as i64 });
+            match run.clone() {
+                Some(run) => words[run].iter().copied().fold(Axis::EMPTY, widen),
+                None => rows.iter().map(|&row| words[row as usize]).fold(Axis::EMPTY, widen),
+            }
         })
     }
 
@@ -124,17 +128,19 @@ impl Extent {
         const OUTSIDE: u64 = 1 << 63;
         cells.clear();
         cells.resize(rows.len(), 0);
-        let mut any = 0;
+        let run = as_run(rows);
         for ((axis, stride), &column) in self.strides().zip(columns) {
             let (words, len) = (batch.columns[column].words.as_slice(), axis.len());
-            for (cell, &row) in cells.iter_mut().zip(rows) {
-                let step = words[row as usize].wrapping_sub(axis.low as u64);
-                *cell =
-                    std::hint::select_unpredictable(step < len, cell.wrapping_add(step.wrapping_mul(stride)), OUTSIDE);
-                any |= *cell;
+            let advance = |(cell, word): (&mut u64, u64)| {
+                let step = word.wrapping_sub(axis.low as u64);
+                *cell = std::hint::select_unpredictable(step < len, cell.wrapping_add(step.wrapping_mul(stride)), OUTSIDE);
+            };
+            match run.clone() {
+                Some(run) => cells.iter_mut().zip(words[run].iter().copied()).for_each(advance),
+                None => cells.iter_mut().zip(rows.iter().map(|&row| words[row as usize])).for_each(advance),
             }
         }
-        if any >= OUTSIDE {
+        if cells.iter().fold(0, |any, cell| any | cell) >= OUTSIDE {
             select(cells, |cell| cell < OUTSIDE);
         }
     }

@@ -126,6 +126,8 @@ impl Hasher {
             [a] => self.word(a),
             [a, b] => self.salted([a, b]),
             [a, b, c] => self.salted([a, b, c, 0]),
+            [a, b, c, d] => self.salted([a, b, c, d]),
+            [a, b, c, d, .., f] if words.len() <= 6 => self.salted([a, b, c, d, words[4], f]),
             [a, b, c, d, ..] if words.len() <= 8 => {
                 let &[e, f, g, h] = words.last_chunk().expect("four words");
                 self.salted([a, b, c, d, e, f, g, h])
@@ -139,7 +141,8 @@ impl Hasher {
     pub fn lone_words(&self, words: &[u64], hashes: &mut Vec<u64>) {
         let this = *self;
         hashes.resize(words.len(), 0);
-        hashes.iter_mut().zip(words).for_each(|(hash, &word)| *hash = this.word(word));
+        // SAFETY: each is a reference. A plain store would be paired with the next, by way of a vector register.
+        hashes.iter_mut().zip(words).for_each(|(hash, &word)| unsafe { std::ptr::write_volatile(hash, this.word(word)) });
     }
 
     /// Replaces the contents of `hashes` with the hash of each row's key.
@@ -176,7 +179,7 @@ mod tests {
 
     #[test]
     fn regular_keys_spread_over_every_byte_of_the_hash() {
-        let patterns: [fn(u64) -> Vec<u64>; 8] = [
+        let patterns: [fn(u64) -> Vec<u64>; 10] = [
             |i| vec![i],
             |i| vec![i << 48],
             |i| vec![i * 1009],
@@ -184,6 +187,8 @@ mod tests {
             |i| vec![i % 128, i / 128],
             |i| vec![0, 0, i << 40],
             |i| vec![i, i, i, i],
+            |i| vec![0, 0, 0, 0, i],
+            |i| vec![0, 0, 0, 0, i % 2, i / 2],
             |i| vec![7, 0, 0, 0, i % 2, 0, i / 2],
         ];
         for (seed, (number, key)) in (0..8).flat_map(|seed| patterns.iter().enumerate().map(move |it| (seed, it))) {

@@ -5,7 +5,7 @@ use super::env::Env;
 use super::kind::Side;
 use super::plan::Plan;
 use crate::hash::{BloomOnTrial, DirectBits, RuntimeFilter, Trial};
-use crate::rows::{Batch, Staging, count_flagged, select, select_all, select_flagged};
+use crate::rows::{Batch, Staging, count_flagged, select_all, select_flagged, split_off};
 use crate::runtime::{Counter, Stats};
 use crate::storage::partition_of;
 
@@ -118,15 +118,7 @@ pub fn split_evicted(plan: &Plan, resident: usize, hashes: &[u64], rows: &mut Ve
     if resident == 0 {
         std::mem::swap(rows, evicted);
     } else if resident < plan.budget.partitions {
-        evicted.resize(rows.len(), 0);
-        let (places, mut count) = (evicted.as_mut_slice(), 0);
-        select(rows, |row| {
-            let stays = is_resident(row);
-            places[count] = row;
-            count += usize::from(!stays);
-            stays
-        });
-        evicted.truncate(count);
+        split_off(rows, evicted, |row| !is_resident(row));
     }
 }
 

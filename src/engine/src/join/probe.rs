@@ -292,14 +292,12 @@ impl Prober {
     fn sort_out_nulls(&mut self, env: &mut Env) {
         let (plan, masks, matched) = (env.plan, &self.masks, &mut self.matched);
         if plan.null_aware_keys == 0 {
-            select(&mut self.chosen, |row| masks[row as usize] == 0);
+            select_flagged(&mut self.chosen, masks.iter().map(|&mask| mask == 0));
         } else {
-            select(&mut self.chosen, |row| {
-                let mask = masks[row as usize];
-                // `NULL NOT IN (SELECT ...)` is true only for an empty subquery, which has taken a shortcut.
-                matched[row as usize] = mask != 0 && mask == plan.deciding_nulls;
-                !matched[row as usize] && mask & plan.strict_keys == 0
-            });
+            // `NULL NOT IN (SELECT ...)` is true only for an empty subquery, which has taken a shortcut.
+            let (deciding, strict) = (plan.deciding_nulls, plan.strict_keys);
+            matched.iter_mut().zip(masks).for_each(|(matched, &mask)| *matched = (mask != 0) & (mask == deciding));
+            select_flagged(&mut self.chosen, masks.iter().zip(&*matched).map(|(&mask, &matched)| !matched & (mask & strict == 0)));
         }
         let settled = self.batch.len - self.chosen.len();
         env.count(Counter::NullKeyRows, settled);

@@ -107,6 +107,7 @@ impl Layout {
             Row::at(words.as_mut_ptr())
         };
         rows.clear();
+        let whole_run = as_run(chosen);
         let end = if let Some(size) = self.fixed_size() {
             let start = space(chosen.len() * size);
             rows.extend((0..chosen.len()).map(|index| start.skip(index * size)));
@@ -114,8 +115,8 @@ impl Layout {
         } else {
             sizes.clear();
             sizes.resize(chosen.len(), self.min_size());
-            self.key.add_string_sizes(batch, chosen, sizes);
-            self.payload.add_string_sizes(batch, chosen, sizes);
+            self.key.add_string_sizes(batch, chosen, &whole_run, sizes);
+            self.payload.add_string_sizes(batch, chosen, &whole_run, sizes);
             let total = sizes.iter().sum();
             if total > MAX_RECORD_WORDS {
                 std::alloc::handle_alloc_error(std::alloc::Layout::array::<u64>(total).expect("a size in memory"));
@@ -129,7 +130,6 @@ impl Layout {
             next
         };
         let needs_zeros = self.state > 0 || !self.key.fills_its_words() || !self.payload.fills_its_words();
-        let whole_run = as_run(chosen);
         for (part, (chosen, packed)) in chosen.chunks(PACKED_TOGETHER).zip(rows.chunks(PACKED_TOGETHER)).enumerate() {
             if needs_zeros {
                 let after = rows.get((part + 1) * PACKED_TOGETHER).unwrap_or(&end);

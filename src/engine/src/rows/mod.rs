@@ -26,4 +26,4 @@ pub(crate) use layout::{Layout, Staging};
 pub(crate) use record::{Member, Record, value_bytes};
 pub(crate) use row::{Address, Row};
 pub use select::{count_flagged, select_flagged};
-pub(crate) use select::{select, select_all};
+pub(crate) use select::{as_run, select, select_all, split_off};

@@ -163,12 +163,14 @@ impl Record {
         self.slots.iter().map(move |slot| unsafe { slot.value.signed(record) } as i64)
     }
 
-    /// Adds to `sizes` the words that each chosen row needs for its byte strings.
-    pub fn add_string_sizes(&self, batch: &Batch, chosen: &[u32], sizes: &mut [usize]) {
+    /// Adds to `sizes` the words that each chosen row needs for its byte strings. `run` is as for [`Record::write`].
+    pub fn add_string_sizes(&self, batch: &Batch, chosen: &[u32], run: &Option<std::ops::Range<usize>>, sizes: &mut [usize]) {
         for slot in self.slots.iter().filter(|slot| slot.field == Field::Bytes) {
             let lens = &batch.columns[slot.column].lens;
-            for (size, &row) in sizes.iter_mut().zip(chosen) {
-                *size += lens[row as usize].div_ceil(8) as usize;
+            let add = |(size, len): (&mut usize, u32)| *size += (len as usize + 7) >> 3;
+            match run {
+                Some(run) => sizes.iter_mut().zip(lens[run.clone()].iter().copied()).for_each(add),
+                None => sizes.iter_mut().zip(chosen.iter().map(|&row| lens[row as usize])).for_each(add),
             }
         }
     }

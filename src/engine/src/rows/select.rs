@@ -14,6 +14,20 @@ pub fn select<T: Copy>(entries: &mut Vec<T>, mut passes: impl FnMut(T) -> bool) 
     entries.truncate(kept);
 }
 
+/// Makes `moved` the rows that move, and leaves the others.
+#[inline]
+pub fn split_off(rows: &mut Vec<u32>, moved: &mut Vec<u32>, moves: impl Fn(u32) -> bool) {
+    moved.resize(rows.len(), 0);
+    let (places, mut count) = (moved.as_mut_slice(), 0);
+    select(rows, |row| {
+        let moves = moves(row);
+        places[count] = row;
+        count += usize::from(moves);
+        !moves
+    });
+    moved.truncate(count);
+}
+
 /// The rows as a range, if they follow one another.
 #[inline]
 pub fn as_run(rows: &[u32]) -> Option<std::ops::Range<usize>> {
@@ -27,29 +41,54 @@ pub fn select_all(rows: &mut Vec<u32>, len: usize) {
     rows.extend(0..len as u32);
 }
 
-/// Makes `rows` the numbers of the flags that are set.
+/// For each byte, the numbers of its bits that are set.
+static SET_BITS: [[u8; 8]; 256] = {
+    let (mut table, mut index) = ([[0; 8]; 256], 0usize);
+    while index < 256 * 8 {
+        let (byte, bit) = (index / 8, index % 8);
+        table[byte][(byte & ((1 << bit) - 1)).count_ones() as usize] = bit as u8;
+        index += 1;
+    }
+    table
+};
+
+/// Makes `rows` the numbers of the flags that are set, eight flags at a time.
 #[inline]
 pub fn select_flagged(rows: &mut Vec<u32>, flags: impl ExactSizeIterator<Item = bool> + Clone) {
-    // This takes vector instructions, and the loop below does not.
     match flags.clone().fold((true, false), |(all, any), flag| (all & flag, any | flag)) {
         (_, false) => return rows.clear(),
         (true, _) => return select_all(rows, flags.len()),
         _ => {}
     }
-    rows.resize(flags.len(), 0);
-    let (slice, mut kept) = (rows.as_mut_slice(), 0);
-    for (row, flag) in (0..slice.len() as u32).zip(flags) {
-        // SAFETY: `kept` is at most `row`.
-        *unsafe { slice.get_unchecked_mut(kept) } = row;
-        kept += usize::from(flag);
-    }
+    let room = flags.len().next_multiple_of(8);
+    rows.resize(room + room / 4, 0);
+    let (numbers, spare) = rows.split_at_mut(room);
+    let bytes: &mut [u8] = bytemuck::cast_slice_mut(spare);
+    bytes[room - 8..].fill(0);
+    bytes.iter_mut().zip(flags).for_each(|(byte, flag)| *byte = flag.into());
+    let kept = number_flags(bytes.as_chunks().0, numbers);
     rows.truncate(kept);
+}
+
+#[inline(never)]
+fn number_flags(flags: &[[u8; 8]], numbers: &mut [u32]) -> usize {
+    let mut kept = 0;
+    for (first, flags) in (0u32..).step_by(8).zip(flags) {
+        let bits = u64::from_le_bytes(*flags).wrapping_mul(0x0102_0408_1020_4080) >> 56;
+        numbers[kept..kept + 8].copy_from_slice(&SET_BITS[bits as usize].map(|bit| first + u32::from(bit)));
+        kept += count_of_eight(flags);
+    }
+    kept
 }
 
 /// One product adds up eight flags.
 #[inline]
+fn count_of_eight(flags: &[u8; 8]) -> usize {
+    (u64::from_ne_bytes(*flags).wrapping_mul(0x0101_0101_0101_0101) >> 56) as usize
+}
+
+#[inline]
 pub fn count_flagged(flags: &[bool]) -> usize {
     let (words, rest) = bytemuck::cast_slice::<_, u8>(flags).as_chunks::<8>();
-    let count = |word: &[u8; 8]| (u64::from_ne_bytes(*word).wrapping_mul(0x0101_0101_0101_0101) >> 56) as usize;
-    words.iter().map(count).sum::<usize>() + rest.iter().filter(|&&flag| flag == 1).count()
+    words.iter().map(count_of_eight).sum::<usize>() + rest.iter().filter(|&&flag| flag == 1).count()
 }

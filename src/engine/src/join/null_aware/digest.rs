@@ -1,5 +1,6 @@
 //! Keys as one word a column, so that any subset of the columns can be hashed.
 
+use crate::hash::Hasher;
 use crate::join::kind::Side;
 use crate::join::plan::Plan;
 use crate::join::spec::NullRule;
@@ -47,6 +48,17 @@ impl Digests {
     pub fn of(&self, row: usize) -> &[u64] {
         &self.words[row * self.width..][..self.width]
     }
+
+    /// What [`hash_without`] gives for each of the rows, a column at a time.
+    pub fn hash_without(&self, plan: &Plan, rows: &[u32], skipped: u64, hashes: &mut Vec<u64>) {
+        hashes.clear();
+        hashes.resize(rows.len(), 0);
+        for index in (0..self.width).filter(|&index| !is_in(skipped, index)) {
+            let (hasher, width, words) = (plan.hasher, self.width, self.words.as_slice());
+            let digests = rows.iter().map(|&row| words[row as usize * width + index]);
+            hashes.iter_mut().zip(digests).for_each(|(hash, digest)| *hash = extend(&hasher, *hash, digest));
+        }
+    }
 }
 
 /// The words in a row's digests.
@@ -72,7 +84,12 @@ fn is_in(mask: u64, index: usize) -> bool {
 #[inline]
 pub fn hash_without(plan: &Plan, digests: &[u64], skipped: u64) -> u64 {
     let kept = digests.iter().enumerate().filter(|&(index, _)| !is_in(skipped, index));
-    kept.fold(0, |hash: u64, (_, &digest)| plan.hasher.word(hash.rotate_left(29) ^ digest))
+    kept.fold(0, |hash, (_, &digest)| extend(&plan.hasher, hash, digest))
+}
+
+#[inline]
+fn extend(hasher: &Hasher, hash: u64, digest: u64) -> u64 {
+    hasher.word(hash.rotate_left(29) ^ digest)
 }
 
 #[inline]

@@ -17,7 +17,7 @@ mod resolve;
 
 use super::env::Env;
 use super::kind::Side;
-use crate::rows::{Batch, Staging, select};
+use crate::rows::{Batch, Staging, split_off};
 use crate::storage::{Scan, Spool};
 use digest::Digests;
 use patterns::Patterns;
@@ -68,9 +68,7 @@ impl NullAware {
     ) {
         let mask_of = |row: u32| masks.get(row as usize).copied().unwrap_or(0);
         let waits = |row: u32| self.patterns.is_none() || mask_of(row) != 0;
-        self.rows.clone_from(chosen);
-        select(&mut self.rows, waits);
-        select(chosen, |row| !waits(row));
+        split_off(chosen, &mut self.rows, waits);
         for &row in &self.rows {
             deferred[row as usize] = true;
             self.waiting_nulls |= mask_of(row);

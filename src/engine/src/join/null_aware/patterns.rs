@@ -101,6 +101,7 @@ pub struct Patterns {
     for_rows: Reservation,
     for_indexes: Reservation,
     comparisons: usize,
+    hashes: Vec<u64>,
 }
 
 impl Patterns {
@@ -115,6 +116,7 @@ impl Patterns {
             for_rows: Reservation::default(),
             for_indexes: Reservation::default(),
             comparisons: 0,
+            hashes: Vec::new(),
         }
     }
 
@@ -189,7 +191,7 @@ impl Patterns {
         let mut masks: Vec<u64> = self.groups.keys().copied().collect();
         masks.sort_unstable();
         for mask in masks {
-            for run in chosen.chunk_by(|&a, &b| mask_of(a) == mask_of(b)) {
+            for run in chosen.chunk_by(|&a, &b| is_uniform || mask_of(a) == mask_of(b)) {
                 // SAFETY: the caller vouches for it.
                 unsafe { self.match_run(env, mask, batch, digests, run, matched) };
             }
@@ -236,7 +238,10 @@ impl Patterns {
             self.for_indexes.merge(env.reserve(words));
             index = entry.chains.as_ref();
         }
-        for &row in run {
+        if index.is_some() {
+            digests.hash_without(plan, run, skipped, &mut self.hashes);
+        }
+        for (place, &row) in run.iter().enumerate() {
             let wanted = digests.of(row as usize);
             let is_equal =
                 |rows: &Rows, position: u32| equal_without(rows.digests(members[position as usize]), wanted, skipped);
@@ -246,7 +251,7 @@ impl Patterns {
             };
             matched[row as usize] = if let Some(index) = index {
                 self.comparisons += 1;
-                let found = index.find(hash_without(plan, wanted, skipped), |position| is_equal(rows, position));
+                let found = index.find(self.hashes[place], |position| is_equal(rows, position));
                 index.chain(found).any(|position| confirms(rows, position))
             } else {
                 self.comparisons += members.len();

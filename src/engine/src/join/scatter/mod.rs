@@ -10,7 +10,7 @@ use super::perfect_hash;
 use crate::hash::{
     BUCKET_WORDS, BitmapBuilder, BloomBuilder, DistinctRows, KeyShape, PerfectHashBuilder, TIGHT, same_words,
 };
-use crate::rows::{Batch, Block, Row, Staging, select, select_all};
+use crate::rows::{Batch, Block, Row, Staging, select, select_all, select_flagged};
 use crate::runtime::Counter;
 use crate::storage::{Chunk, Partitions, Pool, partition_of};
 
@@ -81,7 +81,7 @@ impl Scatter {
             if plan.null_masks(Side::Build, &batch, &mut masks) {
                 // SAFETY: `Inputs` vouches for the batch.
                 unsafe { self.sort_out_nulls(env, &batch, &masks) };
-                select(&mut chosen, |row| masks[row as usize] == 0);
+                select_flagged(&mut chosen, masks.iter().map(|&mask| mask == 0));
             }
             env.shared().build_rows.add(chosen.len() as u64);
             if plan.may_use_bitmap() {
@@ -115,16 +115,15 @@ impl Scatter {
     /// The batch must be a valid batch of the build side.
     unsafe fn sort_out_nulls(&mut self, env: &mut Env, batch: &Batch, masks: &[u64]) {
         let (plan, shared) = (env.plan, env.shared());
-        let rows_where = |test: &dyn Fn(u64) -> bool| {
+        let rows_with = |any: u64, none: u64| {
             let mut rows = Vec::new();
-            select_all(&mut rows, batch.len);
-            select(&mut rows, |row| test(masks[row as usize]));
+            select_flagged(&mut rows, masks.iter().map(|&mask| (mask & any != 0) & (mask & none == 0)));
             rows
         };
         // In a reverse NOT IN the build side is the outer one. `NULL NOT IN (SELECT ...)` is true only if the
         // subquery is empty, so such a row needs no lookup and is held back until that is known.
         let lookups_only = !plan.spec.kind.settles_build_row_once();
-        let unmatchable = rows_where(&|mask| mask & plan.strict_keys != 0 || (mask != 0 && !lookups_only));
+        let unmatchable = rows_with(if lookups_only { plan.strict_keys } else { !0 }, 0);
         env.count(Counter::NullKeyRows, unmatchable.len());
         if plan.spec.kind.keeps(Side::Build).wants(false) {
             shared.held_rows.add(unmatchable.len() as u64);
@@ -137,7 +136,7 @@ impl Scatter {
         if plan.deciding_nulls != 0 && masks.contains(&plan.deciding_nulls) {
             return env.note_deciding_null();
         }
-        let partial_null = rows_where(&|mask| mask != 0 && mask & plan.strict_keys == 0);
+        let partial_null = rows_with(!0, plan.strict_keys);
         shared.build_rows.add(partial_null.len() as u64);
         shared.partial_null_mask.or(partial_null.iter().fold(0, |all, &row| all | masks[row as usize]));
         let layouts = plan.layouts(Side::Build);
