@@ -5,8 +5,11 @@
 //! It leaves the scan as the heap's own turn would, so the heap can take over at any page. It cannot give the scan back,
 //! since its read stream claims blocks ahead.
 
+use std::mem::offset_of;
+
 use pgrx::pg_sys::{self, BlockNumber, Buffer, HeapScanDescData, InvalidBlockNumber, Relation};
 
+use crate::pg::buffers::page_of;
 use crate::pg::error::{Guard, check_interrupts};
 use crate::pg::globals;
 use crate::pg::unguarded::unguarded;
@@ -14,6 +17,7 @@ use crate::pg::unguarded::unguarded;
 unguarded! {
     fn heap_prepare_pagescan(scan: pg_sys::TableScanDesc);
     fn IOContextForStrategy(strategy: pg_sys::BufferAccessStrategy) -> pg_sys::IOContext::Type;
+    fn LockBuffer(buffer: Buffer, mode: i32);
     fn ReadBufferExtended(table: Relation, fork: pg_sys::ForkNumber::Type, block: BlockNumber, mode: pg_sys::ReadBufferMode::Type, strategy: pg_sys::BufferAccessStrategy) -> Buffer;
     fn ReadRecentBuffer(file: pg_sys::RelFileLocator, fork: pg_sys::ForkNumber::Type, block: BlockNumber, buffer: Buffer) -> bool;
     fn ReleaseBuffer(buffer: Buffer);
@@ -72,13 +76,45 @@ pub unsafe fn turn(guard: Guard, scan: *mut HeapScanDescData, hint: Option<Buffe
             ((*scan).rs_cblock, (*scan).rs_prefetch_block, (*scan).rs_inited) = (block, block, true);
             (*scan).rs_ctup.t_self.ip_blkid = pg_sys::BlockIdData { bi_hi: (block >> 16) as u16, bi_lo: block as u16 };
             on_pinned();
-            heap_prepare_pagescan(guard, scan.cast());
+            if !list_whole_page(guard, scan) {
+                heap_prepare_pagescan(guard, scan.cast());
+            }
             (*scan).rs_cindex = !0;
             if globals::page_visits()[1] != reads {
                 return false;
             }
         }
         true
+    }
+}
+
+/// Lists every line as visible, as the heap would with a longer loop, if the page is all-visible and has no gaps.
+///
+/// # Safety
+/// The scan must have pinned its page.
+unsafe fn list_whole_page(guard: Guard, scan: *mut HeapScanDescData) -> bool {
+    // SAFETY: what the result rests on is read under the page's lock.
+    unsafe {
+        let (buffer, snapshot) = ((*scan).rs_cbuf, (*scan).rs_base.rs_snapshot);
+        let header = page_of(buffer).cast::<pg_sys::PageHeaderData>();
+        let is_all_visible = || u32::from((&raw const (*header).pd_flags).read_volatile()) & pg_sys::PD_ALL_VISIBLE != 0;
+        if !is_all_visible() || (*snapshot).takenDuringRecovery || pg_sys::XactIsoLevel >= pg_sys::XACT_SERIALIZABLE as i32 {
+            return false;
+        }
+        LockBuffer(guard, buffer, pg_sys::BUFFER_LOCK_SHARE as i32);
+        let bytes = usize::from((*header).pd_lower).saturating_sub(offset_of!(pg_sys::PageHeaderData, pd_linp));
+        let count = bytes / size_of::<pg_sys::ItemIdData>();
+        let is_whole = is_all_visible() && count <= (*scan).rs_vistuples.len() && {
+            let lines = std::slice::from_raw_parts((&raw const (*header).pd_linp).cast::<u32>(), count);
+            let in_any_and_all = lines.iter().fold([0, !0], |[any, all], line| [any | line, all & line]);
+            in_any_and_all.iter().all(|bits| (*std::ptr::from_ref(bits).cast::<pg_sys::ItemIdData>()).lp_flags() == pg_sys::LP_NORMAL)
+        };
+        LockBuffer(guard, buffer, pg_sys::BUFFER_LOCK_UNLOCK as i32);
+        if is_whole {
+            (&mut (*scan).rs_vistuples)[..count].iter_mut().enumerate().for_each(|(index, line)| *line = index as u16 + 1);
+            (*scan).rs_ntuples = count as _;
+        }
+        is_whole
     }
 }
 

@@ -194,9 +194,18 @@ impl Matcher {
         }
         // Runs start at one row and double, since a semi join stops at the first match.
         let waiting = cursors.len().saturating_sub((plan.budget.batch_rows >> self.narrowing).max(1));
+        let skips_marked = roles.kind.settles_build_row_once();
+        // SAFETY: the rows are linked, and each is a hit or follows one in its chain.
+        if waiting == 0 && cursors.iter().all(|cursor| unsafe { link_of(cursor.row) } == Address::NONE) {
+            if skips_marked && plan.needs_confirmation() {
+                // SAFETY: as above.
+                select(cursors, |cursor| !unsafe { is_marked(cursor.row) });
+            }
+            self.stayed_open = 0;
+            return std::mem::swap(cursors, pairs);
+        }
         let run = self.run.min(plan.budget.batch_rows / (cursors.len() - waiting));
         self.run = 2 * run;
-        let skips_marked = roles.kind.settles_build_row_once();
         let mut open = waiting;
         for index in waiting..cursors.len() {
             let Hit { probe, mut row } = cursors[index];
