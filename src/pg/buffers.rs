@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use pgrx::pg_sys::{self, Buffer, BufferTag};
+use pgrx::pg_sys::{self, BlockNumber, Buffer, BufferTag};
 
 use super::error::guard;
 use super::unguarded;
@@ -23,24 +23,29 @@ pub unsafe fn page_of(buffer: Buffer) -> *const u8 {
 /// A parallel scan reads in runs of up to 16 pages, so those of a few other participants may lie between two of ours.
 const MAX_NEARBY: i32 = 64;
 
-/// The shared buffer that just now has the page so far after this buffer's, if any. It is not pinned, so this is only a hint.
+/// The shared buffer that just now has this block of the pinned buffer's table, if any. It is not pinned, so this is only a hint.
 ///
-/// Pages that were read in order mostly lie close together, upwards or downwards. So the buffers around that of the page
-/// `before` are tried ahead of the mapping table: many if the `stride` that led to it was short, and otherwise two.
+/// Pages that were read in order mostly lie close together, upwards or downwards. So the buffers around the one that
+/// should have the block `before` are tried ahead of the mapping table: many if the last `stride` was short, and otherwise two.
 ///
 /// # Safety
 /// The buffer must be a pinned shared one.
-pub unsafe fn find_ahead(buffer: Buffer, pages: u32, before: Buffer, stride: i32) -> Option<Buffer> {
+pub unsafe fn find_block(buffer: Buffer, block: BlockNumber, before: Buffer, stride: i32) -> Option<Buffer> {
     const TAG_WORDS: usize = size_of::<BufferTag>() / 4;
     // SAFETY: a pinned buffer keeps its tag. A guess's may be changing, which makes it a wrong guess at worst.
     unsafe {
         let tag_of = |buffer: Buffer| &raw const (*pg_sys::BufferDescriptors.add(buffer as usize - 1)).bufferdesc.tag;
         let words = |tag: *const BufferTag| tag.cast::<[u32; TAG_WORDS]>().read_volatile();
         let mut wanted = *tag_of(buffer);
-        wanted.blockNum = wanted.blockNum.wrapping_add(pages);
-        let (direction, reach) = (if stride < 0 { -1 } else { 1 }, if stride.abs() <= MAX_NEARBY { MAX_NEARBY } else { 1 });
-        let mut guesses = [1, -1].into_iter().chain(2..=reach).map(|distance| before + direction * distance);
-        let is_right = |guess: &Buffer| (1..=pg_sys::NBuffers).contains(guess) && words(tag_of(*guess)) == words(&wanted);
+        wanted.blockNum = block;
+        let (direction, reach) = (
+            if stride < 0 { -1 } else { 1 },
+            if (-MAX_NEARBY..=MAX_NEARBY).contains(&stride) { MAX_NEARBY } else { 1 },
+        );
+        let mut guesses =
+            [1, -1].into_iter().chain(2..=reach).map(|distance| before.wrapping_add(direction * distance));
+        let is_right =
+            |guess: &Buffer| (1..=pg_sys::NBuffers).contains(guess) && words(tag_of(*guess)) == words(&wanted);
         guesses.find(is_right).or_else(|| {
             let index = guard(|guard| {
                 let hash = unguarded::BufTableHashCode(guard, &mut wanted);

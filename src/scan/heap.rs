@@ -220,7 +220,10 @@ impl<'e> HeapReader<'e> {
             self.page = page_of(descriptor.rs_cbuf);
             if descriptor.rs_cindex == 0 && descriptor.rs_cblock + 1 < descriptor.rs_nblocks {
                 self.trail.iter_mut().for_each(|trail| trail.follow(descriptor.rs_cbuf));
-                self.lookahead.follow(descriptor.rs_cbuf, descriptor.rs_ntuples as usize);
+                let (page, tuples) = ((descriptor.rs_cblock, descriptor.rs_cbuf), descriptor.rs_ntuples as usize);
+                let in_order = [1, 2].map(|pages| page.0.wrapping_add(pages));
+                let coming = if self.has_pager { compat::pager::coming_blocks(descriptor) } else { in_order };
+                self.lookahead.follow(page, coming, tuples);
             }
             self.lines.clear();
             let last = if takes_one { descriptor.rs_cindex } else { descriptor.rs_ntuples - 1 };
@@ -316,7 +319,8 @@ impl<'e> HeapReader<'e> {
                     continue;
                 }
                 let current = &raw mut (*descriptor).rs_ctup;
-                ((*current).t_data, (*current).t_len) = (tuple.cast_mut(), line_pointer(self.page, line.into()).lp_len());
+                ((*current).t_data, (*current).t_len) =
+                    (tuple.cast_mut(), line_pointer(self.page, line.into()).lp_len());
                 (*current).t_self.ip_posid = line;
                 unguarded::ExecStoreBufferHeapTuple(guard, current, slot.raw(), (*descriptor).rs_cbuf);
                 set!(context, ecxt_scantuple: slot.raw());
@@ -382,9 +386,6 @@ unsafe impl BatchSource for HeapReader<'_> {
 unsafe fn line_pointer(page: *const u8, line: usize) -> pg_sys::ItemIdData {
     // SAFETY: the scan listed this line as visible, and the pin keeps it from being moved.
     unsafe {
-        *page
-            .add(std::mem::offset_of!(pg_sys::PageHeaderData, pd_linp))
-            .cast::<pg_sys::ItemIdData>()
-            .add(line - 1)
+        *page.add(std::mem::offset_of!(pg_sys::PageHeaderData, pd_linp)).cast::<pg_sys::ItemIdData>().add(line - 1)
     }
 }

@@ -4,10 +4,10 @@
 //! even parts, one before each pass over the tuples. That makes a scan about an eighth faster than one burst does.
 //! It also drops those that wait for an address to be translated, so the page after that is touched in three places first.
 
-use pgrx::pg_sys::{self, Buffer};
+use pgrx::pg_sys::{self, BlockNumber, Buffer};
 use winnow_engine::rows::prefetch;
 
-use crate::pg::buffers::{find_ahead, page_of};
+use crate::pg::buffers::{find_block, page_of};
 
 const CACHE_LINE: usize = 64;
 const PAGE_BYTES: usize = pg_sys::BLCKSZ as usize;
@@ -17,9 +17,9 @@ const MIN_TUPLES: usize = 24;
 
 #[derive(Default)]
 pub struct Lookahead {
-    /// The shared buffers that had the next two pages.
-    buffers: [Option<Buffer>; 2],
-    /// From the buffer before to the last that was found.
+    /// The next two blocks, each with the shared buffer that had it.
+    coming: [Option<(BlockNumber, Buffer)>; 2],
+    /// To the last buffer that was found, from that of the block before it.
     stride: i32,
     next: usize,
     lines_left: usize,
@@ -28,20 +28,23 @@ pub struct Lookahead {
 }
 
 impl Lookahead {
-    /// For a scan that has just gone on to this buffer.
+    /// For a scan that has just gone on to a block in a buffer, and expects these blocks next.
     ///
     /// # Safety
     /// The buffer must be pinned.
-    pub unsafe fn follow(&mut self, buffer: Buffer, tuples: usize) {
-        let foreseen = self.buffers[1].filter(|_| self.buffers[0] == Some(buffer));
-        let mut find = |pages: u32, before: Buffer| {
+    pub unsafe fn follow(&mut self, (block, buffer): (BlockNumber, Buffer), blocks: [BlockNumber; 2], tuples: usize) {
+        let foreseen = self.coming[1].filter(|coming| coming.0 == blocks[0]);
+        let mut find = |wanted: BlockNumber, (known, place): (BlockNumber, Buffer)| {
+            let skipped = wanted.wrapping_sub(known).wrapping_sub(1) as i32;
+            let before = place.wrapping_add(skipped.wrapping_mul(self.stride.signum()));
             // SAFETY: the caller vouches for it.
-            let found = (buffer > 0).then(|| unsafe { find_ahead(buffer, pages, before, self.stride) })??;
-            self.stride = found - before;
-            Some(found)
+            let found = (buffer > 0).then(|| unsafe { find_block(buffer, wanted, before, self.stride) })??;
+            self.stride = found.wrapping_sub(before);
+            Some((wanted, found))
         };
-        let first = foreseen.or_else(|| find(1, buffer));
-        let second = first.and_then(|first| find(2, first));
+        let first = foreseen.or_else(|| find(blocks[0], (block, buffer)));
+        let coming = [first, first.and_then(|first| find(blocks[1], first))];
+        let [first, second] = coming.map(|coming| coming.map(|(_, buffer)| buffer));
         // SAFETY: the buffers exist, and their pages are only prefetched.
         let address = |buffer: Buffer| unsafe { page_of(buffer) }.addr();
         if let Some(start) = second.map(address) {
@@ -51,11 +54,11 @@ impl Lookahead {
         let next = first.map_or(address(buffer) + PAGE_BYTES, address);
         let lines_left = if tuples >= MIN_TUPLES { PAGE_LINES } else { 1 };
         let lines_per_pass = lines_left.div_ceil(self.passes.max(1));
-        *self = Self { buffers: [first, second], stride: self.stride, next, lines_left, lines_per_pass, passes: 0 };
+        *self = Self { coming, stride: self.stride, next, lines_left, lines_per_pass, passes: 0 };
     }
 
     pub fn buffer(&self) -> Option<Buffer> {
-        self.buffers[0]
+        self.coming[0].map(|(_, buffer)| buffer)
     }
 
     #[inline]

@@ -30,6 +30,35 @@ fn every_form_of_tuple_is_decoded() {
 }
 
 #[test]
+fn null_bitmaps_of_every_length_are_read() {
+    let server = server("");
+    let mut session = server.connect();
+    for width in [7, 8, 9, 63, 64, 65, 72, 73] {
+        let columns: String = (2..=width).map(|n| format!(", nullif(i % {}, 0) AS c{n}", 40 * n)).collect();
+        session.run(&format!("CREATE TABLE t{width} AS SELECT i AS id{columns} FROM generate_series(1, 3000) i"));
+        let [last, before] = [width, width - 1].map(|n| format!("count(c{n}), sum(c{n})"));
+        session.check("WinnowAggregate", &format!("SELECT id % 7, sum(c2), {before}, {last} FROM t{width} GROUP BY 1"));
+    }
+}
+
+#[test]
+fn all_visible_pages_may_have_gaps_and_redirects() {
+    let server = server("");
+    let mut session = server.connect();
+    session.run(
+        "CREATE TABLE t (id int PRIMARY KEY, n int) WITH (fillfactor = 70);
+         INSERT INTO t SELECT i, i % 10 FROM generate_series(1, 20000) i;
+         UPDATE t SET n = 11 WHERE id BETWEEN 1000 AND 4000 AND id % 50 = 0;
+         DELETE FROM t WHERE id BETWEEN 6000 AND 7000 OR id BETWEEN 9000 AND 12000 AND id % 90 = 0",
+    );
+    session.run("VACUUM (FREEZE, INDEX_CLEANUP ON) t");
+    assert_eq!(session.value("SELECT relallvisible = relpages FROM pg_class WHERE relname = 't'"), "t");
+    session.in_every_setting(|session, _, _| {
+        session.check("WinnowAggregate", "SELECT n, count(*), sum(id), count(DISTINCT ctid) FROM t GROUP BY n");
+    });
+}
+
+#[test]
 fn scans_report_what_stocks_would() {
     let (_server, mut session) = with_tables();
     // A worker's reads would not be in this transaction's counts.

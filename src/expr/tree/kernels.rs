@@ -92,10 +92,13 @@ impl<T: Copy + Default> Target<'_, T> {
     /// `compute` gives a row's result, or `None` where it is unsure, and the flags of its operands.
     #[inline(always)]
     fn each(self, compute: impl Fn(usize) -> (Option<T>, u8)) {
-        let settle = std::convert::identity(#[inline(always)] move |row: usize| {
-            let (result, given) = compute(row);
-            (result.unwrap_or_default(), if result.is_none() && given == 0 { UNSURE } else { given })
-        });
+        let settle = std::convert::identity(
+            #[inline(always)]
+            move |row: usize| {
+                let (result, given) = compute(row);
+                (result.unwrap_or_default(), if result.is_none() && given == 0 { UNSURE } else { given })
+            },
+        );
         match self.reached {
             Some(rows) => fill_some_rows(self.values, self.flags, rows, settle),
             None => fill_rows(self.values, self.flags, settle),
@@ -107,7 +110,10 @@ impl<T: Copy + Default> Target<'_, T> {
     fn partial<A: Copy, B: Copy>(self, a: (&[A], &[u8]), b: (&[B], &[u8]), apply: impl Fn(A, B) -> Option<T>) {
         let len = self.values.len();
         let (a, b) = ((&a.0[..len], &a.1[..len]), (&b.0[..len], &b.1[..len]));
-        self.each(#[inline(always)] move |row| (apply(a.0[row], b.0[row]), a.1[row] | b.1[row]));
+        self.each(
+            #[inline(always)]
+            move |row| (apply(a.0[row], b.0[row]), a.1[row] | b.1[row]),
+        );
     }
 
     /// For one that reads the contents of varlenas. It skips the rows that are not live.
@@ -124,11 +130,15 @@ impl<T: Copy + Default> Target<'_, T> {
         let len = self.values.len();
         let (views, live) = (views.map(|view| (&view.words[..len], &view.flags[..len])), &live[..len]);
         // SAFETY: the caller vouches for it.
-        self.each(#[inline(always)] move |row| unsafe {
-            let (words, flags) = (views.map(|view| view.0[row]), views.iter().fold(0, |all, view| all | view.1[row]));
-            let is_plain = flags == 0 && live[row] && !words.iter().any(|&word| is_toasted(word as *const varlena));
-            (if is_plain { apply(words.map(|word| contents(word))) } else { None }, flags)
-        });
+        self.each(
+            #[inline(always)]
+            move |row| unsafe {
+                let (words, flags) =
+                    (views.map(|view| view.0[row]), views.iter().fold(0, |all, view| all | view.1[row]));
+                let is_plain = flags == 0 && live[row] && !words.iter().any(|&word| is_toasted(word as *const varlena));
+                (if is_plain { apply(words.map(|word| contents(word))) } else { None }, flags)
+            },
+        );
     }
 
     fn fill(self, value: T, flags: u8) {
@@ -141,11 +151,14 @@ impl<T: Copy + Default> Target<'_, T> {
         let len = self.values.len();
         let [first, second] = [first, second].map(|(values, flags)| (&values[..len], &flags[..len]));
         let (words, flags) = (&test.words[..len], &test.flags[..len]);
-        self.lenient(#[inline(always)] move |row| {
-            let holds = (flags[row] == 0) & (words[row] != 0);
-            let own_flags = select_unpredictable(holds, first.1[row], second.1[row]);
-            (select_unpredictable(holds, first.0[row], second.0[row]), own_flags | flags[row] & UNSURE)
-        });
+        self.lenient(
+            #[inline(always)]
+            move |row| {
+                let holds = (flags[row] == 0) & (words[row] != 0);
+                let own_flags = select_unpredictable(holds, first.1[row], second.1[row]);
+                (select_unpredictable(holds, first.0[row], second.0[row]), own_flags | flags[row] & UNSURE)
+            },
+        );
     }
 }
 
@@ -205,11 +218,14 @@ fn float(operation: Arithmetic, a: f64, b: f64) -> Option<u64> {
 
 fn connect(decider: bool, parts: [View; 2], to: Target<u64>) {
     let [a, b] = parts.map(|part| (&part.words[..to.values.len()], &part.flags[..to.values.len()]));
-    to.lenient(#[inline(always)] move |row| {
-        let decides = |(words, flags): (&[u64], &[u8])| (flags[row] == 0) & ((words[row] != 0) == decider);
-        let is_decided = decides(a) | (decides(b) & (a.1[row] & UNSURE == 0));
-        (u64::from(is_decided == decider), if is_decided { 0 } else { a.1[row] | b.1[row] })
-    });
+    to.lenient(
+        #[inline(always)]
+        move |row| {
+            let decides = |(words, flags): (&[u64], &[u8])| (flags[row] == 0) & ((words[row] != 0) == decider);
+            let is_decided = decides(a) | (decides(b) & (a.1[row] & UNSURE == 0));
+            (u64::from(is_decided == decider), if is_decided { 0 } else { a.1[row] | b.1[row] })
+        },
+    );
 }
 
 #[inline(always)]

@@ -10,8 +10,19 @@ pub mod pager {
 
     /// # Safety
     /// It does nothing.
-    pub unsafe fn turn(_: crate::pg::error::Guard, _: *mut HeapScanDescData, _: Option<Buffer>, _: impl FnMut()) -> bool {
+    pub unsafe fn turn(
+        _: crate::pg::error::Guard,
+        _: *mut HeapScanDescData,
+        _: Option<Buffer>,
+        _: impl FnMut(),
+    ) -> bool {
         false
+    }
+
+    /// # Safety
+    /// It is for a scan that `turn` has turned, and there is none.
+    pub unsafe fn coming_blocks(_: *mut HeapScanDescData) -> [pgrx::pg_sys::BlockNumber; 2] {
+        unreachable!("there is no pager")
     }
 }
 

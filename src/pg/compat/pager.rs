@@ -1,7 +1,8 @@
 //! Turning a heap scan to a page whose buffer is already known, which 17 and later allow.
 //!
 //! The heap's own scan finds each buffer through the mapping table, at the price of three cache misses. This claims the
-//! next block as the heap would, pins its buffer directly, and has the heap prune the page and list its visible tuples.
+//! next block as the heap would, pins its buffer directly, and unless all of the page is visible has the heap prune it
+//! and list its visible tuples.
 //! It leaves the scan as the heap's own turn would, so the heap can take over at any page. It cannot give the scan back,
 //! since its read stream claims blocks ahead.
 
@@ -40,10 +41,6 @@ unsafe extern "C-unwind" {
 }
 
 const MAIN: pg_sys::ForkNumber::Type = pg_sys::ForkNumber::MAIN_FORKNUM;
-/// The first page of a participant's chunk cannot be foreseen, and a worker maps the pages on both sides of it too.
-/// So chunks are longer than the heap's, which are a 2,048th of the table. They shrink towards its end, as the heap's do.
-const CHUNK_GROWTH: u32 = 8;
-const MAX_GROWN_CHUNK: u32 = 256;
 
 /// Unless the current page has tuples left, goes on to just before the next visible one. `hint` may be its page's buffer.
 /// `on_pinned` is called before each page is read.
@@ -52,7 +49,12 @@ const MAX_GROWN_CHUNK: u32 = 256;
 ///
 /// # Safety
 /// The scan must go forward over a whole table, a page at a time.
-pub unsafe fn turn(guard: Guard, scan: *mut HeapScanDescData, hint: Option<Buffer>, mut on_pinned: impl FnMut()) -> bool {
+pub unsafe fn turn(
+    guard: Guard,
+    scan: *mut HeapScanDescData,
+    hint: Option<Buffer>,
+    mut on_pinned: impl FnMut(),
+) -> bool {
     // SAFETY: the caller vouches for it. The scan always owns the pin of its buffer, so an error loses nothing.
     unsafe {
         if (*scan).rs_inited && (*scan).rs_prefetch_block != (*scan).rs_cblock {
@@ -88,6 +90,25 @@ pub unsafe fn turn(guard: Guard, scan: *mut HeapScanDescData, hint: Option<Buffe
     }
 }
 
+/// The two blocks that the pager will probably claim next. Past its chunk, they are those that nobody has claimed yet.
+///
+/// # Safety
+/// The pager must have turned the scan to its page.
+pub unsafe fn coming_blocks(scan: *mut HeapScanDescData) -> [BlockNumber; 2] {
+    // SAFETY: a parallel scan has both states. The shared count is a guess in any case.
+    unsafe {
+        let shared: pg_sys::ParallelBlockTableScanDesc = (*scan).rs_base.rs_parallel.cast();
+        let left = if shared.is_null() { u32::MAX } else { (*(*scan).rs_parallelworkerdata).phsw_chunk_remaining };
+        [1, 2].map(|pages: u32| match pages.checked_sub(left) {
+            None | Some(0) => (*scan).rs_cblock.wrapping_add(pages),
+            Some(beyond) => {
+                let claimed = (&raw const (*shared).phs_nallocated.value).read_volatile() + u64::from(beyond - 1);
+                ((claimed + u64::from((*shared).phs_startblock)) % u64::from((*shared).phs_nblocks)) as BlockNumber
+            }
+        })
+    }
+}
+
 /// Lists every line as visible, as the heap would with a longer loop, if the page is all-visible and has no gaps.
 ///
 /// # Safety
@@ -97,8 +118,12 @@ unsafe fn list_whole_page(guard: Guard, scan: *mut HeapScanDescData) -> bool {
     unsafe {
         let (buffer, snapshot) = ((*scan).rs_cbuf, (*scan).rs_base.rs_snapshot);
         let header = page_of(buffer).cast::<pg_sys::PageHeaderData>();
-        let is_all_visible = || u32::from((&raw const (*header).pd_flags).read_volatile()) & pg_sys::PD_ALL_VISIBLE != 0;
-        if !is_all_visible() || (*snapshot).takenDuringRecovery || pg_sys::XactIsoLevel >= pg_sys::XACT_SERIALIZABLE as i32 {
+        let is_all_visible =
+            || u32::from((&raw const (*header).pd_flags).read_volatile()) & pg_sys::PD_ALL_VISIBLE != 0;
+        if !is_all_visible()
+            || (*snapshot).takenDuringRecovery
+            || pg_sys::XactIsoLevel >= pg_sys::XACT_SERIALIZABLE as i32
+        {
             return false;
         }
         LockBuffer(guard, buffer, pg_sys::BUFFER_LOCK_SHARE as i32);
@@ -107,11 +132,16 @@ unsafe fn list_whole_page(guard: Guard, scan: *mut HeapScanDescData) -> bool {
         let is_whole = is_all_visible() && count <= (*scan).rs_vistuples.len() && {
             let lines = std::slice::from_raw_parts((&raw const (*header).pd_linp).cast::<u32>(), count);
             let in_any_and_all = lines.iter().fold([0, !0], |[any, all], line| [any | line, all & line]);
-            in_any_and_all.iter().all(|bits| (*std::ptr::from_ref(bits).cast::<pg_sys::ItemIdData>()).lp_flags() == pg_sys::LP_NORMAL)
+            in_any_and_all
+                .iter()
+                .all(|bits| (*std::ptr::from_ref(bits).cast::<pg_sys::ItemIdData>()).lp_flags() == pg_sys::LP_NORMAL)
         };
         LockBuffer(guard, buffer, pg_sys::BUFFER_LOCK_UNLOCK as i32);
         if is_whole {
-            (&mut (*scan).rs_vistuples)[..count].iter_mut().enumerate().for_each(|(index, line)| *line = index as u16 + 1);
+            (&mut (*scan).rs_vistuples)[..count]
+                .iter_mut()
+                .enumerate()
+                .for_each(|(index, line)| *line = index as u16 + 1);
             (*scan).rs_ntuples = count as _;
         }
         is_whole
@@ -129,8 +159,6 @@ unsafe fn claim_block(guard: Guard, scan: *mut HeapScanDescData) -> BlockNumber 
         if !shared.is_null() {
             if !(*scan).rs_inited {
                 table_block_parallelscan_startblock_init(guard, table, own, shared.cast());
-                let chunk = &mut (*own).phsw_chunk_size;
-                *chunk = (*chunk * CHUNK_GROWTH).min(MAX_GROWN_CHUNK).max(*chunk);
             }
             return table_block_parallelscan_nextpage(guard, table, own, shared.cast());
         }

@@ -133,7 +133,8 @@ impl Extent {
             let (words, len) = (batch.columns[column].words.as_slice(), axis.len());
             let advance = |(cell, word): (&mut u64, u64)| {
                 let step = word.wrapping_sub(axis.low as u64);
-                *cell = std::hint::select_unpredictable(step < len, cell.wrapping_add(step.wrapping_mul(stride)), OUTSIDE);
+                *cell =
+                    std::hint::select_unpredictable(step < len, cell.wrapping_add(step.wrapping_mul(stride)), OUTSIDE);
             };
             match run.clone() {
                 Some(run) => cells.iter_mut().zip(words[run].iter().copied()).for_each(advance),

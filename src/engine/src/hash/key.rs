@@ -142,7 +142,10 @@ impl Hasher {
         let this = *self;
         hashes.resize(words.len(), 0);
         // SAFETY: each is a reference. A plain store would be paired with the next, by way of a vector register.
-        hashes.iter_mut().zip(words).for_each(|(hash, &word)| unsafe { std::ptr::write_volatile(hash, this.word(word)) });
+        hashes
+            .iter_mut()
+            .zip(words)
+            .for_each(|(hash, &word)| unsafe { std::ptr::write_volatile(hash, this.word(word)) });
     }
 
     /// Replaces the contents of `hashes` with the hash of each row's key.

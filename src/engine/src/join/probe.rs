@@ -297,7 +297,10 @@ impl Prober {
             // `NULL NOT IN (SELECT ...)` is true only for an empty subquery, which has taken a shortcut.
             let (deciding, strict) = (plan.deciding_nulls, plan.strict_keys);
             matched.iter_mut().zip(masks).for_each(|(matched, &mask)| *matched = (mask != 0) & (mask == deciding));
-            select_flagged(&mut self.chosen, masks.iter().zip(&*matched).map(|(&mask, &matched)| !matched & (mask & strict == 0)));
+            select_flagged(
+                &mut self.chosen,
+                masks.iter().zip(&*matched).map(|(&mask, &matched)| !matched & (mask & strict == 0)),
+            );
         }
         let settled = self.batch.len - self.chosen.len();
         env.count(Counter::NullKeyRows, settled);

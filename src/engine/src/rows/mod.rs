@@ -25,5 +25,5 @@ pub use decimal::{Decimal, POWERS_OF_TEN};
 pub(crate) use layout::{Layout, Staging};
 pub(crate) use record::{Member, Record, value_bytes};
 pub(crate) use row::{Address, Row};
-pub use select::{count_flagged, select_flagged};
 pub(crate) use select::{as_run, select, select_all, split_off};
+pub use select::{count_flagged, select_flagged};

@@ -164,7 +164,13 @@ impl Record {
     }
 
     /// Adds to `sizes` the words that each chosen row needs for its byte strings. `run` is as for [`Record::write`].
-    pub fn add_string_sizes(&self, batch: &Batch, chosen: &[u32], run: &Option<std::ops::Range<usize>>, sizes: &mut [usize]) {
+    pub fn add_string_sizes(
+        &self,
+        batch: &Batch,
+        chosen: &[u32],
+        run: &Option<std::ops::Range<usize>>,
+        sizes: &mut [usize],
+    ) {
         for slot in self.slots.iter().filter(|slot| slot.field == Field::Bytes) {
             let lens = &batch.columns[slot.column].lens;
             let add = |(size, len): (&mut usize, u32)| *size += (len as usize + 7) >> 3;

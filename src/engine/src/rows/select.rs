@@ -92,3 +92,18 @@ pub fn count_flagged(flags: &[bool]) -> usize {
     let (words, rest) = bytemuck::cast_slice::<_, u8>(flags).as_chunks::<8>();
     words.iter().map(count_of_eight).sum::<usize>() + rest.iter().filter(|&&flag| flag == 1).count()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::select_flagged;
+
+    #[test]
+    fn every_pattern_of_flags_gives_its_numbers() {
+        let mut rows = vec![u32::MAX; 64];
+        for (len, pattern) in (0..=18).flat_map(|len| (0..1u32 << len.min(11)).map(move |pattern| (len, pattern))) {
+            let is_set = |row: &u32| pattern >> (row % 11) & 1 == 1;
+            select_flagged(&mut rows, (0..len).map(|row| is_set(&row)));
+            assert_eq!(rows, Vec::from_iter((0..len).filter(is_set)));
+        }
+    }
+}
