@@ -31,7 +31,7 @@ Installed-Size: $(du -sk "$stage" | cut -f1)
 Depends: $depends
 Section: database
 Priority: optional
-Description: fast NOT IN, EXISTS, INTERSECT, EXCEPT and joins for PostgreSQL $major
+Description: fast NOT IN, EXISTS, INTERSECT, EXCEPT, joins and grouping for PostgreSQL $major
  pg_winnow runs these as parallel hash joins within work_mem, with no change to the SQL.
 END
     dpkg-deb --root-owner-group --build "$stage" "$out/${name}_$version-1_$architecture.deb" >&2

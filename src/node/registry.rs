@@ -10,6 +10,8 @@ use crate::pg::{Pg, Static, sys};
 
 /// Parallel query keys its shared memory by `plan_node_id`, so nodes that are added late start past the planner's.
 pub const FIRST_LATE_NODE_ID: i32 = 1 << 24;
+/// `winnow.stats` has a row for each name, and `winnow.statements` a bit of a `u16`.
+pub const MAX_NODES: usize = u16::BITS as usize;
 
 /// One name of one operator's nodes.
 pub struct NodeType {
@@ -35,6 +37,7 @@ pub fn register(operators: &'static [&'static dyn Operator]) {
             NodeType { name, operator, number, methods: Static(methods) }
         });
         let types = &*Vec::from_iter(types).leak();
+        assert!(types.len() <= MAX_NODES, "too many node names");
         // SAFETY: the methods are never freed.
         types.iter().for_each(|kind| unsafe { sys::RegisterCustomScanMethods(&kind.methods.0) });
         types

@@ -50,14 +50,13 @@ impl Counts {
 }
 
 const COLUMNS: usize = 7;
-const MAX_NODES: usize = 16;
 
 /// All zeros is its start, which is how the server's shared memory comes.
 #[derive(Default)]
 #[repr(C)]
 struct Totals {
     reset_at: AtomicI64,
-    nodes: [[AtomicU64; COLUMNS]; MAX_NODES],
+    nodes: [[AtomicU64; COLUMNS]; registry::MAX_NODES],
 }
 
 thread_local! {

@@ -48,7 +48,7 @@ pub static ENABLE_HASH_JOIN: Switch =
 pub static ENABLE_LOOKUP: Switch =
     Switch::new(c"winnow.enable_lookup", c"Enables pg_winnow's tables for inputs that are scanned again and again.");
 pub static ENABLE_BLOOM_FILTER: Switch =
-    Switch::new(c"winnow.enable_bloom_filter", c"Enables Bloom filters in nodes that spill.");
+    Switch::new(c"winnow.enable_bloom_filter", c"Enables Bloom filters for rows on disk and in front of large tables.");
 pub static ENABLE_PAGE_READER: Switch =
     Switch::new(c"winnow.enable_page_reader", c"Enables reading tables a page at a time.");
 

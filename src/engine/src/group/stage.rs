@@ -92,6 +92,8 @@ impl StageRun {
 
     /// # Safety
     /// The batch must be valid in the stage's columns.
+    // The frames of this, `publish` and `next` would otherwise be on the stack while the input runs, which may recurse.
+    #[inline(never)]
     pub unsafe fn add(&mut self, env: &mut Env, batch: &Batch) {
         let (plan, stage) = (env.plan, self.stage(env.plan));
         // SAFETY: the caller vouches for the batch, and the staged keys last until the next `pack`.
@@ -177,6 +179,7 @@ impl StageRun {
     }
 
     /// Ends the input, and tells the others where its rows are.
+    #[inline(never)]
     pub fn publish(&mut self, env: &mut Env) {
         let (room, held) = (env.plan.budget.room, self.table.words());
         if env.state.participants() == 1 && self.partitions.is_none() {
@@ -213,6 +216,7 @@ impl StageRun {
     ///
     /// # Safety
     /// `map_partitions` must have been called, and the host's memory not released since.
+    #[inline(never)]
     pub unsafe fn next(&mut self, env: &mut Env) -> bool {
         let (plan, stage) = (env.plan, self.stage(env.plan));
         loop {
