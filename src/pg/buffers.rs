@@ -20,17 +20,17 @@ pub unsafe fn page_of(buffer: Buffer) -> *const u8 {
     }
 }
 
-/// A parallel scan reads in runs of up to 16 pages, so those of a few other participants may lie between two of ours.
-const MAX_NEARBY: i32 = 64;
-
 /// The shared buffer that just now has this block of the pinned buffer's table, if any. It is not pinned, so this is only a hint.
 ///
-/// Pages that were read in order mostly lie close together, upwards or downwards. So the buffers around the one that
-/// should have the block `before` are tried ahead of the mapping table: many if the last `stride` was short, and otherwise two.
+/// The guesses, which may be any numbers, are tried ahead of the mapping table.
 ///
 /// # Safety
 /// The buffer must be a pinned shared one.
-pub unsafe fn find_block(buffer: Buffer, block: BlockNumber, before: Buffer, stride: i32) -> Option<Buffer> {
+pub unsafe fn find_block(
+    buffer: Buffer,
+    block: BlockNumber,
+    mut guesses: impl Iterator<Item = Buffer>,
+) -> Option<Buffer> {
     const TAG_WORDS: usize = size_of::<BufferTag>() / 4;
     // SAFETY: a pinned buffer keeps its tag. A guess's may be changing, which makes it a wrong guess at worst.
     unsafe {
@@ -38,12 +38,6 @@ pub unsafe fn find_block(buffer: Buffer, block: BlockNumber, before: Buffer, str
         let words = |tag: *const BufferTag| tag.cast::<[u32; TAG_WORDS]>().read_volatile();
         let mut wanted = *tag_of(buffer);
         wanted.blockNum = block;
-        let (direction, reach) = (
-            if stride < 0 { -1 } else { 1 },
-            if (-MAX_NEARBY..=MAX_NEARBY).contains(&stride) { MAX_NEARBY } else { 1 },
-        );
-        let mut guesses =
-            [1, -1].into_iter().chain(2..=reach).map(|distance| before.wrapping_add(direction * distance));
         let is_right =
             |guess: &Buffer| (1..=pg_sys::NBuffers).contains(guess) && words(tag_of(*guess)) == words(&wanted);
         guesses.find(is_right).or_else(|| {
