@@ -136,7 +136,7 @@ impl Deformer {
             } else {
                 self.cursors.extend(tuples.iter().map(|&tuple| data(tuple) + offset));
             }
-            let (Self { attributes, cursors, masks }, mut masked) = (self, if has_nulls { known } else { 0 });
+            let (Self { attributes, cursors, masks }, mut masked) = (self, known);
             while let Some(attribute) = attributes.get(done) {
                 let (index, bit) = (done, done % 64);
                 let end = fewest.min(attributes.len()).min(index - bit + 64);

@@ -5,7 +5,7 @@
 //! a partition. So once all have read their rows, either every key with no NULL goes to the table, or none does.
 
 use super::extent::Extent;
-use crate::rows::{Batch, Row, prefetch, select};
+use crate::rows::{Batch, Row, prefetch, split_off};
 use crate::runtime::{Context, ReservedWords};
 
 /// A hashed row and its share of the directory take about this many words, so a perfect hash table may too.
@@ -23,10 +23,7 @@ pub fn split_complete(batch: &Batch, columns: &[usize], rows: &mut Vec<u32>, com
     complete.clear();
     complete.append(rows);
     if columns().next().is_some() {
-        let has_null = |row: u32| columns().any(|column| column.nulls[row as usize]);
-        rows.extend_from_slice(complete);
-        select(rows, has_null);
-        select(complete, |row| !has_null(row));
+        split_off(complete, rows, |row| columns().any(|column| column.nulls[row as usize]));
     }
 }
 
